@@ -1,0 +1,101 @@
+"""Pixels to features, on the fastest runtime and precision that stay faithful to the model."""
+
+import logging
+import os
+import re
+import shutil
+from typing import Any
+
+from acclimate.encoders.base import Encoder
+from acclimate.encoders.fidelity import MIN_COSINE
+from acclimate.models.checkpoint import Checkpoint
+from acclimate.storage import fingerprint
+from acclimate.types import InputError, ModelError, require_choice, require_range
+
+__all__ = ["PRECISIONS", "Encoder", "choose_device", "cpu_ladder", "open_encoder"]
+
+logger = logging.getLogger(__name__)
+
+PRECISIONS = ("auto", "int8", "bf16", "fp16", "fp32")
+MAX_BATCH_SIZE = 1_024
+MAX_THREADS = 1_024
+_CPU_BATCH_SIZE, _CUDA_BATCH_SIZE = 8, 64
+
+
+def open_encoder(
+    checkpoint: Checkpoint,
+    precision: str = "auto",
+    device: str = "auto",
+    threads: int | None = None,
+    batch_size: int | None = None,
+) -> Encoder:
+    """`auto` steps down to the first precision that passes its check. A named one passes or is refused."""
+    require_choice("precision", precision, PRECISIONS)
+    require_range("threads", threads, 1, MAX_THREADS)
+    require_range("batch_size", batch_size, 1, MAX_BATCH_SIZE)
+    device = "cpu" if (device, precision) == ("auto", "int8") else choose_device(device)
+    settings: dict[str, Any] = {
+        "preprocessing": checkpoint.preprocessing,
+        "device": device,
+        "threads": threads or available_cores(),
+        "batch_size": batch_size or (_CPU_BATCH_SIZE if device == "cpu" else _CUDA_BATCH_SIZE),
+    }
+    if device == "cpu" and precision != "fp32" and (encoder := _open_converted(checkpoint, precision, settings)):
+        return encoder
+    if precision == "int8":
+        raise ModelError("int8 runs on the CPU only. Use device cpu, or precision auto.")
+
+    from acclimate.encoders.pytorch import TorchEncoder
+
+    if precision == "auto":
+        precision = "fp32" if device == "cpu" else "fp16"
+    identity = fingerprint(checkpoint.identity, precision, device)
+    tower = checkpoint.network.visual
+    return TorchEncoder(tower=tower, identity=identity, runtime="PyTorch", precision=precision, **settings)
+
+
+def cpu_ladder(architecture: str) -> list[str]:
+    """The precisions that `auto` tries on this CPU, in order."""
+    from acclimate.encoders.runtime import cpu_precisions
+
+    return [name for name in cpu_precisions() if name != "int8" or architecture != "other"]
+
+
+def choose_device(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise InputError(f"Unknown device {device!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    # Looking for the driver first spares machines without a GPU the import of PyTorch.
+    if device == "cpu" or (device == "auto" and not shutil.which("nvidia-smi")):
+        return "cpu"
+    import torch
+
+    if int(device.partition(":")[2] or 0) < torch.cuda.device_count():
+        return "cuda" if device == "auto" else device
+    if device == "auto":
+        return "cpu"
+    raise ModelError(f"PyTorch finds no device {device}. Install a CUDA build of it, or use device cpu.")
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _open_converted(checkpoint: Checkpoint, requested: str, settings: dict[str, Any]) -> Encoder | None:
+    from acclimate.encoders.openvino import Conversion, OpenVinoEncoder
+
+    ladder = cpu_ladder(checkpoint.architecture)
+    if requested != "auto" and requested not in ladder:
+        raise ModelError(
+            f"{checkpoint.name} cannot run in {requested} on this CPU. Choose from: auto, {', '.join(ladder)}."
+        )
+    for precision in ladder if requested == "auto" else [requested]:
+        conversion = Conversion(checkpoint, precision)
+        fidelity = conversion.fidelity()
+        if fidelity.faithful:
+            blob = conversion.blob
+            return OpenVinoEncoder(blob=blob, identity=blob.stem, runtime="OpenVINO", precision=precision, **settings)
+        problem = f"{checkpoint.name} in {precision} strays from float32: {fidelity}, where {MIN_COSINE} is needed"
+        if requested != "auto":
+            raise ModelError(f"{problem}. Use precision auto.")
+        logger.info("%s. Stepping down", problem)
+    return None

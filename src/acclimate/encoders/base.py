@@ -1,0 +1,39 @@
+"""What every encoder offers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from acclimate.imaging.preprocess import Preprocessing
+from acclimate.types import Floats, ModelError, Pixels, normalise
+
+
+@dataclass(eq=False, kw_only=True)
+class Encoder(ABC):
+    """Turns pixels into unit features. Safe to call from several threads.
+
+    `identity` changes whenever the features could: with the model, the precision or the kernels.
+    """
+
+    preprocessing: Preprocessing
+    identity: str
+    runtime: str
+    device: str
+    precision: str
+    threads: int
+    batch_size: int
+
+    def encode(self, pixels: Pixels, *, concurrent: bool = False) -> Floats:
+        """From uint8 RGB (n, size, size, 3) to float32 (n, d).
+
+        One call gets every core, unless `concurrent` says that other threads are calling too.
+        """
+        batches = (pixels[start : start + self.batch_size] for start in range(0, len(pixels), self.batch_size))
+        features = np.concatenate([self._forward(batch, concurrent) for batch in batches])
+        if not np.isfinite(features).all():
+            raise ModelError(f"The encoder overflowed in {self.precision}. Use precision fp32.")
+        return normalise(features)
+
+    @abstractmethod
+    def _forward(self, pixels: Pixels, concurrent: bool) -> Floats: ...

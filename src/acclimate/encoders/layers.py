@@ -1,0 +1,115 @@
+"""Pieces of an OpenVINO graph, in float or int8. Activations are (batch, channels, height, width)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from acclimate.encoders.runtime import Node, ops
+from acclimate.types import Floats
+
+
+def floats(values: ArrayLike) -> Node:
+    return ops.constant(np.asarray(values, np.float32, order="C"))
+
+
+def integers(*values: int) -> Node:
+    return ops.constant(np.array(values, np.int64))
+
+
+def per_channel(values: ArrayLike) -> Node:
+    return floats(np.reshape(values, (1, -1, 1, 1)))
+
+
+def dense(x: Node, weight: Floats, bias: Floats) -> Node:
+    """A float linear layer over the last axis."""
+    return ops.add(ops.matmul(x, floats(weight), False, True), floats(bias))
+
+
+def first(x: Node, axis: int) -> Node:
+    return ops.slice(x, integers(0), integers(1), integers(1), integers(axis))
+
+
+def convolve(x: Node, weight: Floats, bias: Floats, stride: int = 1) -> Node:
+    kernel = weight.reshape(*weight.shape, 1, 1) if weight.ndim == 2 else weight
+    return ops.add(_convolution(x, floats(kernel), kernel.shape[2], stride), per_channel(bias))
+
+
+def balance(peaks: Floats, weight: Floats) -> Floats:
+    """Ranges for the input channels that split their unevenness between the activations and the weights."""
+    strength = np.linalg.norm(weight.reshape(*weight.shape[:2], -1), axis=(0, 2))
+    ranges = np.sqrt(peaks / np.maximum(strength, 1e-3 * strength.max()))
+    covering: Floats = ranges * (peaks / ranges).max()
+    return covering
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Per-channel statistics of a layer's input on the calibration crops."""
+
+    mean: Floats
+    peak: Floats
+
+
+@dataclass
+class Quantiser:
+    """Builds the layers that may run in int8.
+
+    Without statistics it builds them in float, and notes their inputs so that those can be measured.
+    """
+
+    seen: Mapping[str, Seen] = field(default_factory=dict)
+    inputs: dict[str, Node] = field(default_factory=dict)
+
+    def convolve(
+        self,
+        name: str,
+        x: Node,
+        weight: Floats,
+        bias: Floats,
+        bounds: tuple[float, float | Floats],
+        token_scale: Node | None = None,
+        mean: Floats | None = None,
+    ) -> Node:
+        """A layer whose input, divided by `token_scale`, lies within `bounds`.
+
+        `mean` replaces the measured one where the caller has rescaled the input since it was measured.
+        """
+        if not self.seen:
+            self.inputs[name] = x
+            return convolve(x, weight, bias)
+        weight = weight.reshape(*weight.shape, 1, 1) if weight.ndim == 2 else weight
+        low, high = bounds
+        step = np.reshape((high - low) / 255, (1, -1, 1, 1))
+        levels, scales = _round_weights(weight * step)
+        rounded = (levels * scales / step).sum(axis=(2, 3))
+        # Rounding the weights shifts each output by a constant, on average. Take that back.
+        bias = bias + (weight.sum(axis=(2, 3)) - rounded) @ (self.seen[name].mean if mean is None else mean)
+
+        x = x if token_scale is None else ops.divide(x, token_scale)
+        lows = per_channel(np.full(np.shape(high), low))
+        x = ops.fake_quantize(x, lows, per_channel(high), floats(0), floats(255), 256)
+        kernel = ops.multiply(ops.convert(ops.constant(levels.astype(np.int8)), np.float32), floats(scales))
+        y = _convolution(x, kernel, weight.shape[2], 1)
+        offset = low * rounded.sum(axis=1)
+        if token_scale is None:
+            return ops.add(y, per_channel(offset + bias))
+        y = ops.add(y, per_channel(offset)) if low else y
+        return ops.add(ops.multiply(y, token_scale), per_channel(bias))
+
+
+def _round_weights(weight: Floats) -> tuple[Floats, Floats]:
+    """Symmetric int8 levels and their scale, per output channel.
+
+    CPUs without VNNI add the products of two neighbouring input channels in 16 bits, which saturate.
+    Keeping each such pair's sum within 128 rules that out, and costs half a bit where 7-bit weights cost one.
+    """
+    pairs = np.add.reduceat(weight, np.arange(0, weight.shape[1], 2), axis=1)
+    largest = np.maximum(*(np.abs(part).max(axis=(1, 2, 3), keepdims=True) for part in (weight, pairs)))
+    scales = np.maximum(largest, 1e-20) / 127
+    return np.rint(weight / scales), scales
+
+
+def _convolution(x: Node, kernel: Node, side: int, stride: int) -> Node:
+    return ops.convolution(x, kernel, [stride] * 2, [side // 2] * 2, [side // 2] * 2, [1, 1])

@@ -1,0 +1,52 @@
+"""The float32 reference, and the CUDA path."""
+
+import copy
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from acclimate.encoders.base import Encoder
+from acclimate.imaging.preprocess import Preprocessing
+from acclimate.types import Floats, Pixels
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class PixelTower(nn.Module):
+    """An image tower that takes uint8 (n, size, size, 3) and standardises it where it runs."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, tower: nn.Module, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.tower = tower
+        self.register_buffer("mean", torch.tensor(preprocessing.mean).view(1, 3, 1, 1))
+        self.register_buffer("std", torch.tensor(preprocessing.std).view(1, 3, 1, 1))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        output = self.tower((pixels.permute(0, 3, 1, 2).float() / 255 - self.mean) / self.std)
+        features: Tensor = output[0] if isinstance(output, tuple) else output
+        return features
+
+
+@dataclass(eq=False, kw_only=True)
+class TorchEncoder(Encoder):
+    tower: Any
+
+    def __post_init__(self) -> None:
+        tower = self.tower if self.device == "cpu" else copy.deepcopy(self.tower)
+        self.tower = PixelTower(tower, self.preprocessing).to(self.device).eval()
+        self._turn = threading.Lock()
+
+    def _forward(self, pixels: Pixels, concurrent: bool) -> Floats:
+        lowered = self.precision != "fp32"
+        autocast = torch.autocast(self.device.partition(":")[0], DTYPES[self.precision], enabled=lowered)
+        # One batch already fills the device, so concurrent callers take turns.
+        with self._turn, torch.inference_mode(), autocast:
+            torch.set_num_threads(self.threads)
+            features: Floats = self.tower(torch.tensor(pixels, device=self.device)).float().cpu().numpy()
+        return features

@@ -1,0 +1,40 @@
+"""The one place that imports OpenVINO, so that its usage reporting never starts."""
+
+import functools
+import os
+import sys
+from typing import Any
+
+# OpenVINO reports each import to an analytics service unless this module is missing. Hiding it for
+# the length of the import binds OpenVINO's own stub, and leaves the user's consent file alone.
+_TELEMETRY = "openvino_telemetry"
+_hidden = sys.modules.get(_TELEMETRY)
+sys.modules[_TELEMETRY] = None  # type: ignore[assignment]
+try:
+    import openvino as ov
+    import openvino.opset13 as ops
+finally:
+    del sys.modules[_TELEMETRY]
+    if _hidden is not None:
+        sys.modules[_TELEMETRY] = _hidden
+
+__all__ = ["Node", "core", "cpu_precisions", "cpu_signature", "ops", "ov"]
+
+Node = Any
+
+
+@functools.cache
+def core() -> Any:
+    return ov.Core()
+
+
+def cpu_precisions() -> list[str]:
+    """What this CPU computes natively, fastest first."""
+    capabilities = core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return [name for name in ("int8", "bf16", "fp16", "fp32") if name.upper() in capabilities]
+
+
+def cpu_signature() -> list[object]:
+    """Everything outside the model that decides which kernels run, and so whether a check still holds."""
+    limits = [os.environ.get(name) for name in ("OV_CPU_MAX_ISA", "ONEDNN_MAX_CPU_ISA")]
+    return [ov.__version__, core().get_property("CPU", "FULL_DEVICE_NAME"), cpu_precisions(), limits]

@@ -1,0 +1,149 @@
+"""CLIP's vision transformer as an OpenVINO graph that survives int8.
+
+Stock int8 breaks CLIP, whose residual stream has outlier channels. Here the stream is centred and rotated
+at random, which leaves the function unchanged and makes every normalised token near Gaussian, so one fixed
+range serves. The two layers that write the stream scale their input per token. Linear layers are 1x1
+convolutions over (batch, width, 1, tokens): on AVX2 OpenVINO's int8 convolution is twice as fast as its
+int8 matrix product.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from acclimate.encoders.layers import Quantiser, balance, dense, first, floats, integers, per_channel
+from acclimate.encoders.runtime import Node, ops
+from acclimate.imaging.preprocess import Preprocessing
+from acclimate.types import Floats, Tensors
+
+_SIGMAS = 4.2  # The int8 range of a near-Gaussian token.
+_GELU_SHIFT = 0.17  # Lifts GELU's minimum above zero, so that it can use the unsigned range.
+
+
+def build(tower: Any, pixels: Node, preprocessing: Preprocessing, quantiser: Quantiser) -> Node:
+    """From uint8 (batch, size, size, 3) to (batch, d)."""
+    weights = {name: tensor.numpy() for name, tensor in tower.state_dict().items()}
+    blocks = tower.transformer.resblocks
+    width, heads = len(weights["class_embedding"]), blocks[0].attn.num_heads
+    random = np.random.default_rng(0)
+    graph = _Transformer(
+        weights,
+        quantiser,
+        heads,
+        quick_gelu=type(blocks[0].mlp.gelu).__name__ == "QuickGELU",
+        epsilon=tower.ln_post.eps,
+        # Centring on the way in turns every LayerNorm into a plain division by the length.
+        rotation=(np.eye(width, dtype=np.float32) - 1 / width) @ _orthogonal(width, random),
+        value_rotation=np.kron(np.eye(heads, dtype=np.float32), _orthogonal(width // heads, random)),
+    )
+    x = graph.embed(pixels, preprocessing)
+    for index in range(len(blocks)):
+        x = graph.attend(x, f"transformer.resblocks.{index}.", class_token_only=index == len(blocks) - 1)
+        x = graph.feed_forward(x, f"transformer.resblocks.{index}.")
+    projection = weights["proj"].T
+    x = ops.reshape(graph.normalise(x), integers(-1, width), False)
+    return dense(x, *graph.after_norm("ln_post", projection, np.zeros(len(projection))))
+
+
+def _orthogonal(size: int, random: np.random.Generator) -> Floats:
+    return np.linalg.qr(random.normal(size=(size, size)))[0].astype(np.float32)
+
+
+@dataclass
+class _Transformer:
+    weights: Tensors
+    quantiser: Quantiser
+    heads: int
+    quick_gelu: bool
+    epsilon: float
+    rotation: Floats
+    value_rotation: Floats
+
+    @property
+    def width(self) -> int:
+        return len(self.rotation)
+
+    @property
+    def unit_bounds(self) -> tuple[float, float]:
+        return -_SIGMAS / self.width**0.5, _SIGMAS / self.width**0.5
+
+    def embed(self, pixels: Node, preprocessing: Preprocessing) -> Node:
+        """The patch embedding stays in float: in int8 it alone takes the cosine below 0.98 on smooth images."""
+        kernel = self.weights["conv1.weight"].transpose(0, 2, 3, 1) / np.multiply(preprocessing.std, 255)
+        patch = kernel.shape[1]
+        grid = preprocessing.size // patch
+        x = ops.reshape(pixels, integers(0, grid, patch, grid, patch * 3), True)
+        x = ops.reshape(ops.transpose(x, integers(0, 1, 3, 2, 4)), integers(0, grid**2, -1), True)
+        offset = -(kernel * np.multiply(preprocessing.mean, 255)).sum(axis=(1, 2, 3))
+        x = dense(ops.convert(x, np.float32), kernel.reshape(self.width, -1), offset)
+
+        positions = self.weights["positional_embedding"].copy()
+        positions[0] += self.weights["class_embedding"]
+        x = ops.add(ops.pad(x, integers(0, 1, 0), integers(0, 0, 0), "constant"), floats(positions))
+        x = ops.mvn(x, integers(-1), True, self.epsilon, "inside_sqrt")
+        scale, shift = self.weights["ln_pre.weight"], self.weights["ln_pre.bias"]
+        x = dense(x, self.rotation.T * scale, shift @ self.rotation)
+        return ops.transpose(ops.unsqueeze(x, integers(1)), integers(0, 3, 1, 2))
+
+    def normalise(self, x: Node) -> Node:
+        return ops.normalize_l2(x, integers(1), self.epsilon * self.width, "add")
+
+    def after_norm(self, norm: str, weight: Floats, bias: Floats) -> tuple[Floats, Floats]:
+        """Fold a LayerNorm's scale and shift, and the rotation, into the layer that reads it."""
+        scale, shift = self.weights[f"{norm}.weight"], self.weights[f"{norm}.bias"]
+        return (weight * scale * self.width**0.5) @ self.rotation, bias + weight @ shift
+
+    def into_stream(self, layer: str) -> tuple[Floats, Floats]:
+        return self.rotation.T @ self.weights[f"{layer}.weight"], self.weights[f"{layer}.bias"] @ self.rotation
+
+    def attend(self, x: Node, block: str, class_token_only: bool) -> Node:
+        head_width = self.width // self.heads
+        weight, bias = self.after_norm(
+            f"{block}ln_1", self.weights[f"{block}attn.in_proj_weight"], self.weights[f"{block}attn.in_proj_bias"]
+        )
+        weights, biases = np.split(weight, 3), np.split(bias, 3)
+        weights[0], biases[0] = weights[0] / head_width**0.5, biases[0] / head_width**0.5
+        weights[2], biases[2] = self.value_rotation.T @ weights[2], biases[2] @ self.value_rotation
+        tokens = self.normalise(x)
+        sources = first(tokens, 3) if class_token_only else tokens, tokens, tokens
+        query, key, value = (
+            ops.reshape(
+                self.quantiser.convolve(block + name, source, weight, bias, self.unit_bounds),
+                integers(0, self.heads, head_width, -1),
+                True,
+            )
+            for name, source, weight, bias in zip("qkv", sources, weights, biases, strict=True)
+        )
+        attention = ops.softmax(ops.matmul(query, key, True, False), 3)
+        mixed = ops.reshape(ops.matmul(value, attention, False, True), integers(0, self.width, 1, -1), True)
+
+        weight, bias = self.into_stream(f"{block}attn.out_proj")
+        largest = ops.reduce_max(ops.abs(mixed), integers(1), True)
+        update = self.quantiser.convolve(
+            f"{block}out", mixed, weight @ self.value_rotation, bias, (-1.0, 1.0), largest
+        )
+        return ops.add(first(x, 3) if class_token_only else x, update)
+
+    def feed_forward(self, x: Node, block: str) -> Node:
+        weight, bias = self.after_norm(
+            f"{block}ln_2", self.weights[f"{block}mlp.c_fc.weight"], self.weights[f"{block}mlp.c_fc.bias"]
+        )
+        hidden = self.quantiser.convolve(f"{block}up", self.normalise(x), weight, bias, self.unit_bounds)
+        hidden = ops.swish(hidden, floats(1.702)) if self.quick_gelu else ops.gelu(hidden, "erf")
+
+        name = f"{block}down"
+        weight, bias = self.into_stream(f"{block}mlp.c_proj")
+        seen = self.quantiser.seen.get(name)
+        ranges = balance(seen.peak, weight) if seen else np.ones(weight.shape[1])
+        hidden = ops.add(ops.multiply(hidden, per_channel(1 / ranges)), per_channel(_GELU_SHIFT / ranges))
+        update = self.quantiser.convolve(
+            name,
+            hidden,
+            weight * ranges,
+            bias - _GELU_SHIFT * weight.sum(axis=1),
+            (0.0, 1.0),
+            ops.reduce_max(hidden, integers(1), True),
+            mean=seen.mean / ranges if seen else None,
+        )
+        return ops.add(x, update)

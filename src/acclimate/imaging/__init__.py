@@ -1,0 +1,1 @@
+"""Image to image: decoding, preprocessing, views, corruptions and the built-in photos."""

@@ -1,0 +1,65 @@
+"""Adaptation methods, one per file, and their registry."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from acclimate.methods.base import Method
+from acclimate.methods.dota import Dota
+from acclimate.methods.frozen import Frozen
+from acclimate.methods.tda import Tda
+from acclimate.methods.tda_l import TdaL
+from acclimate.methods.tip_adapter import TipAdapter
+from acclimate.types import Head, InputError, Tensors, require_choice
+
+__all__ = ["DEFAULT_METHOD", "METHODS", "Method", "check_options", "create", "require_weights"]
+
+METHODS: dict[str, type[Method]] = {
+    "frozen": Frozen,
+    "tda": Tda,
+    "tda-l": TdaL,
+    "tip-adapter": TipAdapter,
+    "dota": Dota,
+}
+# Every other method can lose accuracy when few of the classes are present.
+DEFAULT_METHOD = "frozen"
+
+
+def create(name: str, head: Head | ArrayLike, *, weights: Tensors | None = None, **options: Any) -> Method:
+    """A fresh method. A bare (classes, d) array of unit rows is a head with scale 100 and no bias."""
+    options = check_options(name, options)
+    require_weights(name, weights is not None)
+    if weights is not None:
+        if METHODS[name].trained_kind is None:
+            raise InputError(f"The method {name} takes no trained weights. Leave them out.")
+        options["weights"] = weights
+    if not isinstance(head, Head):
+        head = Head(np.asarray(head, np.float32))
+    if head.weights.ndim != 2 or len(head.weights) < 2:
+        raise InputError(f"A head must be (classes, d) with at least 2 classes, not {head.weights.shape}.")
+    return METHODS[name](head, **options)
+
+
+def check_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Refuse unknown names, and give each value its default's type, so that typed text works too."""
+    require_choice("method", name, METHODS)
+    defaults = METHODS[name].defaults()
+    checked = {}
+    for typed, value in options.items():
+        key = typed.replace("-", "_")
+        require_choice(f"{name} option", key, defaults)
+        kind = type(defaults[key])
+        try:
+            checked[key] = kind(str(value))
+        except ValueError as error:
+            raise InputError(f"The option {key} takes a value like {defaults[key]}, not {value!r}.") from error
+    return checked
+
+
+def require_weights(name: str, present: bool) -> None:
+    if (kind := METHODS[name].trained_kind) and not present:
+        raise InputError(
+            f"The method {name} needs trained weights. Make them with "
+            f"`acclimate train {kind} DATASET --output FILE`, then pass `--weights FILE`."
+        )

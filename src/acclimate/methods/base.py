@@ -1,0 +1,119 @@
+"""The contract of a forward-only method: features in, logits out, one image after another."""
+
+import functools
+import math
+import threading
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import ThreadpoolController
+
+from acclimate.types import Floats, Head, InputError, Tensors, softmax
+
+_CONFIDENT_SHARE = 0.1
+_BLAS_SETTINGS = threading.Lock()
+
+
+@dataclass(frozen=True)
+class ZeroShot:
+    """What the head alone makes of one image."""
+
+    feature: Floats
+    logits: Floats
+    probabilities: Floats
+
+    @classmethod
+    def of(cls, views: Floats, head: Head) -> "ZeroShot":
+        """Several views are pooled as in TDA: the plain mean of the tenth with the lowest entropy."""
+        logits = head.logits(views)
+        probabilities = softmax(logits)
+        if len(views) == 1:
+            return cls(views[0], logits[0], probabilities[0])
+        kept = entropy(probabilities).argsort(kind="stable")[: max(1, int(len(views) * _CONFIDENT_SHARE))]
+        return cls(views[kept].mean(axis=0), logits[kept].mean(axis=0), probabilities[kept].mean(axis=0))
+
+
+def entropy(probabilities: Floats) -> Floats:
+    """In nats, along the last axis."""
+    nats: Floats = -(probabilities * np.log(np.maximum(probabilities, 1e-30))).sum(axis=-1)
+    return nats
+
+
+def affinity(keys: Floats, feature: Floats, beta: float) -> Floats:
+    """exp(-beta (1 - cosine)): 1 for the feature itself, falling off with distance."""
+    closeness: Floats = np.exp(beta * (keys @ feature - 1))
+    return closeness
+
+
+@dataclass(eq=False)
+class Method(ABC):
+    """A subclass is a keyword-only dataclass whose fields are its options.
+
+    Answers are causal: each depends only on the images before it, so never on the batch size.
+    """
+
+    head: Head
+    trained_kind: ClassVar[str | None] = None
+    """What `acclimate train` must make for the method. Its arrays arrive as the field `weights`."""
+
+    def __post_init__(self) -> None:
+        for name, value in self.options().items():
+            if isinstance(value, int | float) and not 0 <= value < math.inf:
+                raise InputError(f"The option {name} must be a finite number, 0 or more, not {value}.")
+        self.reset()
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {field.name: field.default for field in fields(cls) if field.name not in ("head", "weights")}
+
+    def options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.defaults()}
+
+    def step(self, features: ArrayLike, learn: ArrayLike = True) -> Floats:
+        """From unit features, (n, d) or (n, views, d), to logits, (n, classes).
+
+        `learn` is a flag, or one per image. An image without it is answered and leaves no trace.
+        """
+        images = np.asarray(features, np.float32)
+        classes, width = self.head.weights.shape
+        if images.ndim not in (2, 3) or images.shape[-1] != width:
+            raise InputError(f"Expected features of (n, {width}) or (n, views, {width}), not {images.shape}.")
+        if not np.isfinite(images).all():
+            raise InputError("The features hold NaN or infinity. Leave those images out.")
+        logits = np.empty((len(images), classes), np.float32)
+        # BLAS's idle threads spin, taking cores from the encoder, and these products are too small for them.
+        with _BLAS_SETTINGS, _blas_libraries(type(self)).limit(limits=1):
+            for row, allowed in enumerate(np.broadcast_to(learn, len(images))):
+                logits[row] = self._answer(ZeroShot.of(images[row].reshape(-1, width), self.head), bool(allowed))
+        return logits
+
+    def reset(self) -> None:  # noqa: B027
+        """Forget everything that was learned."""
+
+    def arrays(self) -> Tensors:
+        """The live arrays that hold everything learned. Their shapes never change."""
+        return {}
+
+    def state_dict(self) -> Tensors:
+        return {name: array.copy() for name, array in self.arrays().items()}
+
+    def load_state_dict(self, state: Tensors) -> None:
+        arrays = self.arrays()
+        expected, given = ({name: array.shape for name, array in side.items()} for side in (arrays, state))
+        if expected != given:
+            raise InputError(f"The state holds {given}, but the method needs {expected}.")
+        for name, array in arrays.items():
+            array[...] = state[name]
+
+    @abstractmethod
+    def _answer(self, image: ZeroShot, learn: bool) -> Floats:
+        """One image's logits."""
+
+
+@functools.cache
+def _blas_libraries(method: type) -> Any:
+    """Looked up once for each method, since a method may load a library of its own."""
+    return ThreadpoolController().select(user_api="blas")

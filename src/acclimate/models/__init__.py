@@ -1,0 +1,1 @@
+"""Models by name: their files, their preprocessing and their text heads."""

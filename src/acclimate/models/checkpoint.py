@@ -1,0 +1,171 @@
+"""Find a model's files and say exactly which model they are."""
+
+import functools
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from acclimate.imaging.preprocess import Preprocessing
+from acclimate.storage import Stored, cache_folder, fingerprint, read_cached
+from acclimate.types import ModelError
+
+logger = logging.getLogger(__name__)
+
+MODELS = {
+    "ViT-B-32": "timm/vit_base_patch32_clip_224.openai",
+    "RN50": "timm/resnet50_clip.openai",
+    "ViT-B-16": "timm/vit_base_patch16_clip_224.openai",
+}
+DEFAULT_MODEL = "ViT-B-32"
+_CONFIG_FILE = "open_clip_config.json"
+_WEIGHTS_FILES = (
+    "open_clip_model.safetensors",
+    "open_clip_pytorch_model.safetensors",
+    "open_clip_pytorch_model.bin",
+    "model.safetensors",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """An open_clip model on disk. `identity` covers its weights and its configuration, whatever its name."""
+
+    name: str
+    weights: Path
+    sha256: str
+    config: dict[str, Any]
+
+    @property
+    def identity(self) -> str:
+        return fingerprint(self.sha256, self.config)
+
+    @property
+    def architecture(self) -> str:
+        """`vit` or `resnet` for CLIP's own image towers with none of open_clip's extensions, else `other`."""
+        vision = self.config.get("model_cfg", {}).get("vision_cfg", {})
+        if not vision.keys() <= {"image_size", "layers", "width", "head_width", "patch_size", "mlp_ratio"}:
+            return "other"
+        return "resnet" if isinstance(vision.get("layers"), list) else "vit"
+
+    @functools.cached_property
+    def preprocessing(self) -> Preprocessing:
+        try:
+            settings = self.config["preprocess_cfg"]
+            size = self.config["model_cfg"]["vision_cfg"].get("image_size", 224)
+            (side,) = set(size) if isinstance(size, list) else {size}
+            extras = {key: settings[key] for key in ("interpolation", "resize_mode", "fill_color") if key in settings}
+            return Preprocessing(side, tuple(settings["mean"]), tuple(settings["std"]), **extras)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ModelError(
+                f"The {_CONFIG_FILE} of {self.name} must give a square model_cfg.vision_cfg.image_size, "
+                "preprocess_cfg.mean and preprocess_cfg.std. Add what is missing."
+            ) from error
+
+    @functools.cached_property
+    def network(self) -> Any:
+        """The frozen float32 PyTorch model."""
+        logger.info("Loading %s in PyTorch", self.name)
+        import open_clip
+
+        try:
+            with without_hub_telemetry():
+                model = open_clip.create_model(f"local-dir:{self.weights.parent}", require_pretrained=True)
+        except Exception as error:  # A damaged or mismatched checkpoint fails in many ways.
+            cause = str(error).strip().partition("\n")[0]
+            raise ModelError(f"Cannot load {self.weights} ({cause}). Download or export it again.") from error
+        return model.eval().requires_grad_(False)
+
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        import open_clip
+
+        on_hub = "hf_tokenizer_name" in self.config["model_cfg"].get("text_cfg", {})
+        source = self.name if on_hub and self.name.startswith("hf-hub:") else f"local-dir:{self.weights.parent}"
+        try:
+            with without_hub_telemetry():
+                return open_clip.get_tokenizer(source)
+        except ImportError as error:
+            raise ModelError(f"The tokenizer of {self.name} needs: pip install {error.name}") from error
+
+    def unload(self) -> None:
+        """Let go of the PyTorch model, once everything that is made from it has been cached."""
+        self.__dict__.pop("network", None)
+
+
+def resolve(model: str | os.PathLike[str]) -> Checkpoint:
+    """A built-in name, `hf-hub:ID` or a folder. Once seen, a model resolves with no network and no hashing."""
+    name = os.fspath(model)
+    repository = MODELS.get(name) or (name.removeprefix("hf-hub:") if name.startswith("hf-hub:") else None)
+    if repository is None:
+        folder = Path(name).expanduser().resolve()
+        if not folder.is_dir():
+            raise ModelError(f"Unknown model {name!r}. Choose from: {', '.join(MODELS)}, hf-hub:ID, or a folder.")
+        name = str(folder)
+    record_path = cache_folder() / "models" / f"{fingerprint(repository or name)}.safetensors"
+    record = known.metadata if (known := read_cached(record_path)) else {}
+    weights = _find_weights(Path(name)) if repository is None else _downloaded(record) or _download(repository)
+    status = weights.stat()
+    seen = {"weights": str(weights), "stamp": [status.st_size, status.st_mtime_ns, status.st_ctime_ns]}
+    if any(record.get(key) != value for key, value in seen.items()):
+        with weights.open("rb") as file:
+            record = {**seen, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        Stored("model", {}, record).write(record_path)
+    return Checkpoint(name, weights, record["sha256"], _read_config(weights.with_name(_CONFIG_FILE)))
+
+
+def _find_weights(folder: Path) -> Path:
+    for name in _WEIGHTS_FILES:
+        if (folder / name).is_file():
+            return folder / name
+    raise ModelError(f"{folder} holds no weights. Put {_WEIGHTS_FILES[0]} there, beside {_CONFIG_FILE}.")
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, TypeError, ValueError) as error:
+        raise ModelError(f"Cannot read {path} ({error}). Export the model in open_clip's format.") from error
+
+
+def _downloaded(record: Mapping[str, Any]) -> Path | None:
+    weights = Path(record["weights"]) if record else None
+    return weights if weights and weights.exists() and weights.with_name(_CONFIG_FILE).exists() else None
+
+
+def _download(repository: str) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    logger.info("Downloading %s from huggingface.co, unless it is on disk already", repository)
+    try:
+        with without_hub_telemetry():
+            revision = Path(hf_hub_download(repository, _CONFIG_FILE)).parent.name
+            for name in _WEIGHTS_FILES:
+                try:
+                    return Path(hf_hub_download(repository, name, revision=revision))
+                except EntryNotFoundError:
+                    continue
+        raise FileNotFoundError("no open_clip weights")
+    except Exception as error:  # The hub client and its HTTP library share no base error.
+        raise ModelError(
+            f"Cannot download the open_clip model {repository} ({type(error).__name__}): check the name, the "
+            f"connection and the disk, or give a folder with {_CONFIG_FILE} and the weights as the model."
+        ) from error
+
+
+@contextmanager
+def without_hub_telemetry() -> Iterator[None]:
+    """Keep details of this machine out of the hub client's requests, for our calls alone."""
+    from huggingface_hub import constants
+
+    before, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
+    try:
+        yield
+    finally:
+        constants.HF_HUB_DISABLE_TELEMETRY = before

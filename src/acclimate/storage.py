@@ -1,0 +1,112 @@
+"""Atomic writes, the cache folder, and the safetensors container of everything that we store."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from acclimate.types import InputError, Tensors
+
+FORMAT_VERSION = 1
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("ACCLIMATE_CACHE") or platformdirs.user_cache_dir("acclimate")).expanduser()
+
+
+def fingerprint(*parts: object) -> str:
+    """A short name for a combination of JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def require_writable(path: Path) -> None:
+    """Fail before the work, not after it, when a result could not be written."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file to write.")
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: {folder} is not a writable folder. Choose another place.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` only if the block succeeds."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        temporary.touch()
+        if path.exists():
+            shutil.copymode(path, temporary)
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """The content of one of our files: what it is, its arrays, and JSON values that describe them."""
+
+    kind: str
+    tensors: Tensors
+    metadata: Mapping[str, Any]
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        tensors = {name: np.asarray(array, order="C") for name, array in self.tensors.items()}
+        header = {key: json.dumps(value) for key, value in self.metadata.items()}
+        header |= {"kind": self.kind, "format_version": str(FORMAT_VERSION)}
+        header["checksum"] = checksum(tensors, header)
+        with replacing(Path(path)) as temporary:
+            temporary.write_bytes(safetensors.numpy.save(tensors, header))
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Stored":
+        if not Path(path).is_file():
+            raise InputError(f"There is no file {path}. Check the path.")
+        damaged = InputError(f"{path} is damaged, or acclimate did not write it. Use another copy.")
+        try:
+            with safe_open(path, framework="numpy") as file:
+                header = dict(file.metadata() or {})
+                version = int(header["format_version"])
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise damaged from error
+        if version > FORMAT_VERSION:
+            raise InputError(f"{path} has format version {version}. Upgrade acclimate to open it.")
+        if header.pop("checksum", None) != checksum(tensors, header):
+            raise damaged
+        kind = header.pop("kind")
+        del header["format_version"]
+        return cls(kind, tensors, {key: json.loads(value) for key, value in header.items()})
+
+
+def read_cached(path: Path) -> Stored | None:
+    """A cache entry, or None where it is missing or damaged and so must be made again."""
+    try:
+        return Stored.read(path)
+    except InputError:
+        return None
+
+
+def checksum(tensors: Tensors, *described_by: object) -> str:
+    return fingerprint(*described_by, {name: zlib.crc32(array.tobytes()) for name, array in tensors.items()})
