@@ -57,4 +57,9 @@ if __name__ == "__main__":
     arguments.work.mkdir(parents=True, exist_ok=True)
     print("| Model | Set | Images | Precision | Mean cosine | float32 accuracy | Default accuracy |")
     for folder in arguments.folders:
-        print("|", " | ".join(map(str, compare(arguments.model, folder, arguments.limit, arguments.work))), "|", flush=True)
+        print(
+            "|",
+            " | ".join(map(str, compare(arguments.model, folder, arguments.limit, arguments.work))),
+            "|",
+            flush=True,
+        )

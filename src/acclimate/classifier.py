@@ -154,7 +154,8 @@ class Classifier:
     def load(cls, path: str | os.PathLike[str], **changes: Any) -> "Classifier":
         """Continue from a saved classifier. `changes` may set the runtime, thresholds, or a moved model."""
         state = State.load(path)
-        classifier = cls(**state.settings | {"weights": state.weights, "head": state.head} | changes)
+        arguments: dict[str, Any] = {**state.settings, "weights": state.weights, "head": state.head, **changes}
+        classifier = cls(**arguments)
         classifier._continue_from(state, path)
         return classifier
 
@@ -208,10 +209,12 @@ def _assign(weights: list[Trained], method: str) -> tuple[Trained | None, Traine
     by_kind: dict[str | None, Trained] = {}
     for trained in weights:
         if trained.kind in by_kind:
-            raise InputError(f"{by_kind[trained.kind].name} and {trained.name} are both {trained.kind} files. Pass one.")
+            raise InputError(
+                f"{by_kind[trained.kind].name} and {trained.name} are both {trained.kind} files. Pass one."
+            )
         if trained.kind not in (needed, "coop"):
             user = next(name for name, kind in methods.METHODS.items() if kind.trained_kind == trained.kind)
             raise InputError(f"The method {method} would ignore {trained.name}. Use `--method {user}` with it.")
         by_kind[trained.kind] = trained
-    methods.require_weights(method, needed in by_kind)
+    methods.require_weights(method, needed, needed in by_kind)
     return by_kind.get(needed), by_kind.get("coop")

@@ -44,7 +44,7 @@ class State:
             return {key.removeprefix(prefix): array for key, array in stored.tensors.items() if key.startswith(prefix)}
 
         settings = dict(stored.metadata)
-        head = Head(**group("head"), **settings.pop("head"))
+        head = Head(group("head")["weights"], **settings.pop("head"))
         weights = [
             Trained.from_stored(Stored(kind, group(kind), metadata), str(path))
             for kind, metadata in settings.pop("weights").items()

@@ -19,7 +19,9 @@ logger = logging.getLogger(__name__)
 PRECISIONS = ("auto", "int8", "bf16", "fp16", "fp32")
 MAX_BATCH_SIZE = 1_024
 MAX_THREADS = 1_024
-_CPU_BATCH_SIZE, _CUDA_BATCH_SIZE = 8, 64
+_MAX_LANES = 16
+_IMAGES_PER_LANE = 4
+_CUDA_BATCH_SIZE = 64
 
 
 def open_encoder(
@@ -34,13 +36,16 @@ def open_encoder(
     require_range("threads", threads, 1, MAX_THREADS)
     require_range("batch_size", batch_size, 1, MAX_BATCH_SIZE)
     device = "cpu" if (device, precision) == ("auto", "int8") else choose_device(device)
+    threads = threads or available_cores()
+    lanes = min(threads, _MAX_LANES)
     settings: dict[str, Any] = {
         "preprocessing": checkpoint.preprocessing,
         "device": device,
-        "threads": threads or available_cores(),
-        "batch_size": batch_size or (_CPU_BATCH_SIZE if device == "cpu" else _CUDA_BATCH_SIZE),
+        "threads": threads,
+        "batch_size": batch_size or (_IMAGES_PER_LANE * lanes if device == "cpu" else _CUDA_BATCH_SIZE),
     }
-    if device == "cpu" and precision != "fp32" and (encoder := _open_converted(checkpoint, precision, settings)):
+    converts = device == "cpu" and precision != "fp32"
+    if converts and (encoder := _open_converted(checkpoint, precision, lanes=lanes, **settings)):
         return encoder
     if precision == "int8":
         raise ModelError("int8 runs on the CPU only. Use device cpu, or precision auto.")
@@ -80,7 +85,7 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _open_converted(checkpoint: Checkpoint, requested: str, settings: dict[str, Any]) -> Encoder | None:
+def _open_converted(checkpoint: Checkpoint, requested: str, **settings: Any) -> Encoder | None:
     from acclimate.encoders.openvino import Conversion, OpenVinoEncoder
 
     ladder = cpu_ladder(checkpoint.architecture)

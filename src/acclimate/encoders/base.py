@@ -13,7 +13,8 @@ from acclimate.types import Floats, ModelError, Pixels, normalise
 class Encoder(ABC):
     """Turns pixels into unit features. Safe to call from several threads.
 
-    `identity` changes whenever the features could: with the model, the precision or the kernels.
+    `identity` changes whenever the features could: with the model, the precision or the kernels. `lanes` is
+    how many calls can make progress at once.
     """
 
     preprocessing: Preprocessing
@@ -23,6 +24,10 @@ class Encoder(ABC):
     precision: str
     threads: int
     batch_size: int
+    lanes: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.runtime} {self.precision} on {self.device}"
 
     def encode(self, pixels: Pixels, *, concurrent: bool = False) -> Floats:
         """From uint8 RGB (n, size, size, 3) to float32 (n, d).

@@ -54,9 +54,7 @@ def _calibrate(recipe: ModuleType, checkpoint: Checkpoint) -> dict[str, Seen]:
     quantiser = Quantiser()
     model = _build(recipe, checkpoint, quantiser)
     axes = integers(0, 2, 3)
-    statistics = [
-        ops.concat([ops.reduce_mean(x, axes), ops.reduce_max(x, axes)], 0) for x in quantiser.inputs.values()
-    ]
+    statistics = [ops.concat([ops.reduce_mean(x, axes), ops.reduce_max(x, axes)], 0) for x in quantiser.inputs.values()]
     compiled = _compile(ov.Model(statistics, model.get_parameters()), "fp32")
     crops = varied_crops(_CROPS, checkpoint.preprocessing.size, seed=0)
     batches = [compiled(batch).to_tuple() for batch in np.split(crops, 8)]

@@ -19,7 +19,6 @@ from acclimate.types import Floats, ModelError, Pixels
 logger = logging.getLogger(__name__)
 
 _RECIPE = 1  # Raise it when a graph changes, so that cached conversions are made again.
-_MAX_STREAMS = 16
 
 
 @dataclass(frozen=True)
@@ -72,13 +71,15 @@ class OpenVinoEncoder(Encoder):
     blob: Path
 
     def __post_init__(self) -> None:
+        # OpenVINO reads its weights from this mapping for as long as a model lives.
+        self._mapped = ov.Tensor(np.memmap(self.blob, np.uint8, mode="c"), shared_memory=True)
         self._loading = threading.Lock()
         self._models: dict[int, Any] = {}
         self._idle_requests: dict[int, list[Any]] = {}
 
     def _forward(self, pixels: Pixels, concurrent: bool) -> Floats:
         # Concurrent batches get a core each, which spares the cores from waiting for one another.
-        streams = min(self.threads, _MAX_STREAMS) if concurrent else 1
+        streams = self.lanes if concurrent else 1
         with self._loading:
             if streams not in self._models:
                 self._models[streams], self._idle_requests[streams] = self._load(streams), []
@@ -93,7 +94,6 @@ class OpenVinoEncoder(Encoder):
     def _load(self, streams: int) -> Any:
         settings = {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": self.threads, "ENABLE_CPU_PINNING": False}
         try:
-            mapped = ov.Tensor(np.memmap(self.blob, np.uint8, mode="c"), shared_memory=True)
-            return core().import_model(mapped, "CPU", settings)
+            return core().import_model(self._mapped, "CPU", settings)
         except RuntimeError as error:
             raise ModelError(f"The cached encoder {self.blob} is damaged. Delete it and run again.") from error

@@ -31,13 +31,12 @@ def encode_all(encoder: Encoder, renders: Iterable[Render], views: int = 1) -> I
             except Exception as error:  # Answer what the source did deliver before passing its error on.
                 failure = error
                 break
-            if len(batch) * views >= encoder.batch_size:
+            if len(batch) * views * encoder.lanes >= encoder.batch_size:  # A batch is shared among the lanes.
                 pending.append(pool.submit(_encode_batch, encoder, batch))
                 batch = []
             while pending and (len(pending) > workers or pending[0].done()):
                 yield from pending.popleft().result()
-        # Share out the last batch, so that a short job also uses every core.
-        share = -(-len(batch) // encoder.threads) or 1
+        share = -(-len(batch) // encoder.lanes) or 1
         for start in range(0, len(batch), share):
             pending.append(pool.submit(_encode_batch, encoder, batch[start : start + share]))
         while pending:

@@ -12,7 +12,7 @@ import numpy as np
 from acclimate.encoders.layers import Quantiser, balance, convolve, dense, first, floats, integers, per_channel
 from acclimate.encoders.runtime import Node, ops
 from acclimate.imaging.preprocess import Preprocessing
-from acclimate.types import Tensors
+from acclimate.types import Floats, Tensors
 
 _FLOAT_LAYERS = ("conv", "layer1.0.")
 _HEADROOM = 1.4  # Users' images excite channels more than the few calibration photos do.
@@ -50,7 +50,7 @@ class _ResNet:
         bias = self.weights[f"{norm}.bias"] - gain * self.weights[f"{norm}.running_mean"]
         if name.startswith(_FLOAT_LAYERS):
             return convolve(x, weight, bias, stride)
-        ranges = np.ones(weight.shape[1])
+        ranges: Floats = np.ones(weight.shape[1])
         if seen := self.quantiser.seen.get(name):
             # A channel that stayed quiet in calibration may still fire on other images.
             floor = np.median(seen.peak[seen.peak > 0]) / 4

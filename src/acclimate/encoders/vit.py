@@ -120,9 +120,7 @@ class _Transformer:
 
         weight, bias = self.into_stream(f"{block}attn.out_proj")
         largest = ops.reduce_max(ops.abs(mixed), integers(1), True)
-        update = self.quantiser.convolve(
-            f"{block}out", mixed, weight @ self.value_rotation, bias, (-1.0, 1.0), largest
-        )
+        update = self.quantiser.convolve(f"{block}out", mixed, weight @ self.value_rotation, bias, (-1.0, 1.0), largest)
         return ops.add(first(x, 3) if class_token_only else x, update)
 
     def feed_forward(self, x: Node, block: str) -> Node:

@@ -29,7 +29,7 @@ DEFAULT_METHOD = "frozen"
 def create(name: str, head: Head | ArrayLike, *, weights: Tensors | None = None, **options: Any) -> Method:
     """A fresh method. A bare (classes, d) array of unit rows is a head with scale 100 and no bias."""
     options = check_options(name, options)
-    require_weights(name, weights is not None)
+    require_weights(name, METHODS[name].trained_kind, weights is not None)
     if weights is not None:
         if METHODS[name].trained_kind is None:
             raise InputError(f"The method {name} takes no trained weights. Leave them out.")
@@ -57,8 +57,8 @@ def check_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
     return checked
 
 
-def require_weights(name: str, present: bool) -> None:
-    if (kind := METHODS[name].trained_kind) and not present:
+def require_weights(name: str, kind: str | None, present: bool) -> None:
+    if kind and not present:
         raise InputError(
             f"The method {name} needs trained weights. Make them with "
             f"`acclimate train {kind} DATASET --output FILE`, then pass `--weights FILE`."

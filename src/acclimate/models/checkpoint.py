@@ -107,7 +107,7 @@ def resolve(model: str | os.PathLike[str]) -> Checkpoint:
         if not folder.is_dir():
             raise ModelError(f"Unknown model {name!r}. Choose from: {', '.join(MODELS)}, hf-hub:ID, or a folder.")
         name = str(folder)
-    record_path = cache_folder() / "models" / f"{fingerprint(repository or name)}.safetensors"
+    record_path = _record_path(repository or name)
     record = known.metadata if (known := read_cached(record_path)) else {}
     weights = _find_weights(Path(name)) if repository is None else _downloaded(record) or _download(repository)
     status = weights.stat()
@@ -117,6 +117,16 @@ def resolve(model: str | os.PathLike[str]) -> Checkpoint:
             record = {**seen, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
         Stored("model", {}, record).write(record_path)
     return Checkpoint(name, weights, record["sha256"], _read_config(weights.with_name(_CONFIG_FILE)))
+
+
+def resolve_known(name: str) -> Checkpoint | None:
+    """A built-in model, if that needs no download."""
+    known = read_cached(_record_path(MODELS[name]))
+    return resolve(name) if known and _downloaded(known.metadata) else None
+
+
+def _record_path(origin: str) -> Path:
+    return cache_folder() / "models" / f"{fingerprint(origin)}.safetensors"
 
 
 def _find_weights(folder: Path) -> Path:

@@ -19,13 +19,18 @@ DEFAULT_ENSEMBLE = "simple"
 _CIFAR_QUALITIES = ("", "blurry ", "black and white ", "low contrast ", "high contrast ", "bad ", "good ")
 
 
+def package_folder(name: str) -> Path:
+    """Where a package's data is, found without importing the package and so PyTorch."""
+    package = find_spec(name)
+    if package is None or package.origin is None:
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+    return Path(package.origin).parent
+
+
 @functools.cache
 def open_clip_metadata() -> dict[str, Any]:
-    """open_clip's templates and ImageNet names, read without importing the package and so PyTorch."""
-    package = find_spec("open_clip")
-    if package is None or package.origin is None:
-        raise ModuleNotFoundError("No module named 'open_clip'", name="open_clip")
-    return runpy.run_path(str(Path(package.origin).with_name("zero_shot_metadata.py")))
+    """open_clip's templates and ImageNet class names."""
+    return runpy.run_path(str(package_folder("open_clip") / "zero_shot_metadata.py"))
 
 
 def ensembles() -> dict[str, list[str]]:

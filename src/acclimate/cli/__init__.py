@@ -1,0 +1,51 @@
+"""The `acclimate` command. Each file parses, calls the library and prints; heavy imports wait for use."""
+
+import io
+import signal
+import sys
+from typing import Annotated
+
+import typer
+from PIL import Image
+
+from acclimate.cli import classify, demo, evaluate, info, terminal, train
+from acclimate.types import AcclimateError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(demo.demo)
+app.command()(classify.classify)
+app.command()(evaluate.evaluate)
+app.add_typer(train.app, name="train")
+app.command()(info.info)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"acclimate {version('acclimate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Label images, and keep the labels right when the pictures change."""
+
+
+def main() -> None:
+    """Exit status: 0 all done, 1 done but some inputs failed, 2 nothing could be done, 130 interrupted."""
+    Image.MAX_IMAGE_PIXELS = None  # Our own limit applies, which admits 200-megapixel phone photos.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    terminal.show_logs()
+    try:
+        app(prog_name="acclimate")
+    except AcclimateError as error:
+        terminal.say(f"Error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        terminal.say(f"Error: {error}. Check the path, its permissions and the free disk space.")
+        sys.exit(2)

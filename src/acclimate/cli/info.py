@@ -1,0 +1,44 @@
+import inspect
+
+from acclimate.cli.terminal import print_table
+from acclimate.models.checkpoint import DEFAULT_MODEL, MODELS, resolve_known
+from acclimate.storage import cache_folder
+
+
+def info() -> None:
+    """List the methods and their options, the models, the runtime chosen here, and the cache."""
+    from acclimate.encoders import choose_device, cpu_ladder
+    from acclimate.encoders.openvino import Conversion
+    from acclimate.encoders.runtime import cpu_signature
+    from acclimate.imaging.corruptions import CORRUPTIONS
+    from acclimate.methods import DEFAULT_METHOD, METHODS
+    from acclimate.sources.benchmarks import BENCHMARKS
+
+    methods = [
+        (
+            name + " (default)" * (name == DEFAULT_METHOD),
+            (inspect.getdoc(method) or "").partition("\n")[0],
+            " ".join(f"{key}={value}" for key, value in method.defaults().items()),
+        )
+        for name, method in METHODS.items()
+    ]
+    print_table("Methods", ("Name", "What it does", "Options"), methods)
+
+    def status(name: str) -> str:
+        if (checkpoint := resolve_known(name)) is None:
+            return "not fetched yet"
+        checks = {step: Conversion(checkpoint, step).known_fidelity() for step in cpu_ladder(checkpoint.architecture)}
+        outcomes = [f"{step}{' refused' * (not check.faithful)}: {check}" for step, check in checks.items() if check]
+        return "; ".join(outcomes) or "not converted yet"
+
+    models = [(name + " (default)" * (name == DEFAULT_MODEL), hub, status(name)) for name, hub in MODELS.items()]
+    print_table("Models (or hf-hub:ID, or a folder)", ("Name", "On huggingface.co", "On this CPU"), models)
+
+    device, (version, cpu, *_) = choose_device("auto"), cpu_signature()
+    ladder = ", then ".join(cpu_ladder("vit"))
+    on_cpu = f"OpenVINO {str(version).partition('-')[0]} on {str(cpu).strip()}, trying {ladder}"
+    size = sum(path.stat().st_size for path in cache_folder().rglob("*") if path.is_file())
+    print(f"Runtime: {on_cpu if device == 'cpu' else f'PyTorch fp16 on {device}'}")
+    print(f"Cache: {cache_folder()} ({size / 2**20:,.0f} MiB; safe to delete; set ACCLIMATE_CACHE to move it)")
+    print(f"Benchmarks: {', '.join(BENCHMARKS)}")
+    print(f"Corruptions: {', '.join(CORRUPTIONS)}")

@@ -1,0 +1,76 @@
+"""The report's figures, as data URLs."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, rc_context
+from matplotlib.figure import Figure
+
+from acclimate.evaluation.metrics import reliability
+from acclimate.evaluation.results import Comparison, Entry
+
+_POINTS = 200
+_MIN_BIN = 5
+_STYLE: Any = {
+    "text.parse_math": False,  # File names become legend entries.
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+@rc_context(_STYLE)
+def stream_figure(comparison: Comparison) -> str:
+    """Accuracy along the stream, beside the reliability diagram."""
+    figure = Figure((10, 3.2), layout="constrained")
+    along, calibration = figure.subplots(1, 2, width_ratios=(2, 1))
+    length = min(len(run.labels) for run in comparison.entries[0].runs)
+    window = min(length, max(20, length // 10))
+    ends = np.unique(np.linspace(window, length, _POINTS).astype(int))
+    calibration.plot([0, 100], [0, 100], ":", color="0.6")
+    for place, entry in enumerate(comparison.entries):
+        totals = np.r_[0, np.mean([run.correct[:length] for run in entry.runs], axis=0).cumsum()]
+        moving = 100 * (totals[ends] - totals[ends - window]) / window
+        colour = _colour(place, entry)
+        along.plot(ends, moving, color=colour, label=comparison.name(entry), marker="." * (len(ends) == 1))
+        counts, confidence, accuracy = reliability(
+            np.concatenate([run.confidence for run in entry.runs]),
+            np.concatenate([run.likeliest == run.labels for run in entry.runs]),
+        )
+        shown = counts >= min(_MIN_BIN * len(entry.runs), counts.max())
+        calibration.plot(100 * confidence[shown], 100 * accuracy[shown], ".-", color=colour)
+    along.set(title="Accuracy along the stream", xlabel="Images seen", ylabel=f"Last {window:,} images (%)")
+    calibration.set(title="Reliability", xlabel="Confidence (%)", ylabel="Accuracy (%)")
+    figure.legend(loc="outside right center")
+    return _data_url(figure)
+
+
+@rc_context(_STYLE)
+def latency_figure(comparisons: Sequence[Comparison]) -> str:
+    """Each method's mean accuracy over the streams of one data set, against its median latency."""
+    figure = Figure((10, 3), layout="constrained")
+    axes = figure.subplots()
+    first = comparisons[0]
+    for place, entry in enumerate(first.entries):
+        accuracy = np.mean([comparison.entries[place].mean("accuracy") or 0 for comparison in comparisons])
+        latency = entry.row["latency_median_ms"]
+        axes.plot(latency, 100 * accuracy, "o", color=_colour(place, entry), label=first.name(entry))
+    slowest = max(entry.row["latency_median_ms"] for entry in first.entries)
+    axes.set(title="Accuracy against latency", xlabel="Median latency of a batch (ms)", xlim=(0, 1.15 * slowest))
+    axes.set_ylabel("Mean accuracy (%)")
+    figure.legend(loc="outside right center")
+    return _data_url(figure)
+
+
+def _colour(place: int, entry: Entry) -> tuple[float, ...]:
+    return colormaps["tab10"]((place - 1) % 10) if entry.verdict else (0, 0, 0)
+
+
+def _data_url(figure: Figure) -> str:
+    figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()

@@ -1,0 +1,113 @@
+"""Time and memory, from a short real run that starts at image files, in a process of its own."""
+
+import itertools
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from acclimate.classifier import Classifier
+from acclimate.imaging.decode import SUFFIXES
+from acclimate.sources.dataset import Sample
+from acclimate.types import ModelError
+
+MIN_SECONDS = 2.0
+_MIN_BATCHES = 3
+
+
+def measure(classifier: Classifier, samples: Sequence[Sample]) -> dict[str, Any]:
+    """Run a copy of the classifier, as it stands, on the samples' own files."""
+    encoder = classifier.encoder
+    runtime = {"device": encoder.device, "threads": encoder.threads, "batch_size": encoder.batch_size}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        classifier.save(folder / "state")
+        for index, sample in enumerate(samples):
+            path = folder / f"{index:05}.image"
+            if Path(sample.name).suffix.lower() in SUFFIXES and isinstance(content := sample.read(), bytes):
+                path.write_bytes(content)
+            else:
+                sample.image().save(path, "PNG")
+        # Not `-m`, which would import this whole package and count its libraries as the method's memory.
+        command = [sys.executable, "-P", __file__, scratch, json.dumps(runtime), str(MIN_SECONDS)]
+        child = subprocess.run(command, capture_output=True, text=True)
+        if child.returncode:
+            cause = child.stderr.strip().rpartition("\n")[2] or f"exit status {child.returncode}"
+            raise ModelError(f"The timing run failed ({cause}). Use a smaller batch size, or --no-timing.")
+        return dict(json.loads((folder / "result").read_text()))
+
+
+def _run(folder: Path, runtime: dict[str, Any], seconds: float) -> dict[str, Any]:
+    classifier = Classifier.load(folder / "state", **runtime)
+    files, size = itertools.cycle(sorted(folder.glob("*.image"))), classifier.encoder.batch_size
+
+    def answer_batch() -> float:
+        """An image's latency is its batch's, since a batch is answered together."""
+        start = time.perf_counter()
+        if size == 1:
+            classifier.predict(next(files))
+        else:
+            list(classifier.predict_many(itertools.islice(files, size)))
+        return time.perf_counter() - start
+
+    answer_batch()
+    latencies: list[float] = []
+    with gpu_monitor(classifier.encoder.device) as gpu:
+        while len(latencies) < _MIN_BATCHES or sum(latencies) < seconds:
+            latencies.append(answer_batch())
+    images = size * len(latencies)
+    return gpu | {
+        "ms_per_image": 1000 * sum(latencies) / images,
+        "images_per_second": images / sum(latencies),
+        "latency_median_ms": 1000 * float(np.median(latencies)),
+        "latency_p99_ms": 1000 * float(np.percentile(latencies, 99)),
+        "peak_memory_mb": peak_memory_mb(),
+        "state_bytes": sum(array.nbytes for array in classifier.method.state_dict().values()),
+        "timed_images": images,
+    }
+
+
+def peak_memory_mb() -> float | None:
+    """This process's peak resident memory, in MiB."""
+    if sys.platform == "linux":  # There, getrusage reports the parent's peak if that was higher.
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return None
+
+
+@contextmanager
+def gpu_monitor(device: str) -> Iterator[dict[str, float]]:
+    """Fills in this process's peak GPU memory and the whole device's mean utilisation, from 0 to 1."""
+    readings: dict[str, float] = {}
+    if device == "cpu" or not shutil.which("nvidia-smi"):
+        yield readings
+        return
+    import torch
+
+    card = f"GPU-{torch.cuda.get_device_properties(device).uuid}"
+    query = ["--id", card, "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=100"]
+    with subprocess.Popen(["nvidia-smi", *query], stdout=subprocess.PIPE, text=True) as sampler:
+        try:
+            yield readings
+        finally:
+            sampler.terminate()
+        percentages = [int(word) for word in sampler.communicate()[0].split() if word.isdecimal()]
+    readings["gpu_memory_mb"] = torch.cuda.max_memory_allocated(device) / 2**20
+    if percentages:
+        readings["gpu_utilisation"] = float(np.mean(percentages)) / 100
+
+
+if __name__ == "__main__":
+    work = Path(sys.argv[1])
+    (work / "result").write_text(json.dumps(_run(work, json.loads(sys.argv[2]), float(sys.argv[3]))))

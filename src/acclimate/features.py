@@ -1,0 +1,111 @@
+"""Frozen features of labelled images, encoded once and kept on disk by content."""
+
+import functools
+import itertools
+import sqlite3
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from acclimate.encoders import Encoder
+from acclimate.encoders.pipeline import encode_all
+from acclimate.imaging.preprocess import Preprocessing
+from acclimate.imaging.views import make_views, needed_side, random_crop
+from acclimate.sources.dataset import Sample
+from acclimate.storage import cache_folder
+from acclimate.types import Floats, ImageError, InputError, Pixels
+
+CLEAN = "clean"
+_RECIPE = 1  # Raise it when decoding, a corruption or a view changes, so that features are made again.
+_ROWS_PER_COMMIT = 64
+
+Track = Callable[[Iterable[Any], str, int], Iterable[Any]]
+"""Wraps the steps of a long job, given a description and their number, to show progress."""
+
+
+def untracked(steps: Iterable[Any], description: str, total: int) -> Iterable[Any]:
+    return steps
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """What is done to an image before it is encoded. Randomness is seeded by the image's content.
+
+    With `training_crops`, the views are plain random crops, not a centre crop followed by AugMix.
+    """
+
+    corruption: str = CLEAN
+    severity: int = 0
+    views: int = 1
+    training_crops: bool = False
+
+    def pixels(self, sample: Sample, preprocessing: Preprocessing) -> Pixels:
+        image = sample.image(needed_side(preprocessing, self.views + self.training_crops))
+        if self.corruption != CLEAN:
+            from acclimate.imaging.corruptions import corrupt
+
+            seed = sample.digest ^ zlib.crc32(self.corruption.encode())
+            image = corrupt(image, self.corruption, self.severity, seed, preprocessing)
+        if self.training_crops:
+            random = np.random.default_rng(sample.digest)
+            return np.stack([np.asarray(random_crop(image, preprocessing.size, random)) for _ in range(self.views)])
+        return make_views(image, preprocessing, self.views)
+
+    @functools.cached_property
+    def key(self) -> str:
+        return f"{_RECIPE}/{self.corruption}/{self.severity}/{self.views}/{self.training_crops:d}"
+
+
+class FeatureStore:
+    """One SQLite file per encoder, so an interrupted pass keeps its work and any subset can be read back."""
+
+    def __init__(self, encoder: Encoder, track: Track = untracked) -> None:
+        self.encoder, self._track = encoder, track
+        path = cache_folder() / "features" / f"{encoder.identity}.sqlite"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._database = sqlite3.connect(path, timeout=60)
+            self._database.execute(
+                "CREATE TABLE IF NOT EXISTS features (treatment, digest, vectors, PRIMARY KEY (treatment, digest))"
+            )
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"Cannot open the feature cache {path} ({error}). Delete it and run again.") from error
+
+    def close(self) -> None:
+        self._database.close()
+
+    def fill(self, samples: Sequence[Sample], treatment: Treatment, description: str) -> dict[int, str]:
+        """Encode what is not stored yet. Returns the errors of unreadable samples, by index."""
+        errors, missing = {}, []
+        for index, sample in enumerate(samples):
+            try:
+                if self._find("1", sample, treatment) is None:
+                    missing.append(index)
+            except ImageError as error:
+                errors[index] = str(error)
+        if not missing:
+            return errors
+        renders = (functools.partial(treatment.pixels, samples[index], self.encoder.preprocessing) for index in missing)
+        encoded = self._track(encode_all(self.encoder, renders, treatment.views), description, len(missing))
+        outcomes = zip(missing, encoded, strict=True)
+        while chunk := list(itertools.islice(outcomes, max(1, _ROWS_PER_COMMIT // treatment.views))):
+            with self._database:
+                for index, features in chunk:
+                    if isinstance(features, ImageError):
+                        errors[index] = str(features)
+                    else:
+                        row = treatment.key, samples[index].digest, features.tobytes()
+                        self._database.execute("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", row)
+        return errors
+
+    def read(self, sample: Sample, treatment: Treatment) -> Floats:
+        """(views, d), for a sample that `fill` has stored."""
+        (vectors,) = self._find("vectors", sample, treatment)
+        return np.frombuffer(vectors, np.float32).reshape(treatment.views, -1)
+
+    def _find(self, column: str, sample: Sample, treatment: Treatment) -> Any:
+        query = f"SELECT {column} FROM features WHERE treatment = ? AND digest = ?"
+        return self._database.execute(query, (treatment.key, sample.digest)).fetchone()

@@ -1,0 +1,1 @@
+"""Where predictions go: tables, and folders sorted by label."""

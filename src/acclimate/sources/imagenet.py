@@ -1,0 +1,73 @@
+"""ImageNet and its variants, whose folders are WordNet ids or class numbers."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from acclimate.models.prompts import label_key, open_clip_metadata, package_folder
+from acclimate.sources.dataset import Dataset, Sample, some
+from acclimate.sources.files import read_text
+from acclimate.sources.folders import read_folder
+from acclimate.types import InputError
+
+
+def has_wordnet_labels(dataset: Dataset) -> bool:
+    return all(re.fullmatch(r"n\d{8}", label) for label in dataset.classes)
+
+
+def name_classes(dataset: Dataset, subset: str = "imagenet", names_file: Path | None = None) -> Dataset:
+    """Score against all of the benchmark's classes, in WordNet order, whichever folders are present."""
+    every = _wordnet_ids("imagenet")
+    names = dict(zip(every, open_clip_metadata()["IMAGENET_CLASSNAMES"], strict=True))
+    if names_file:
+        lines = (line.split(maxsplit=1) for line in read_text(names_file).splitlines())
+        names |= {line[0]: line[1].strip() for line in lines if len(line) == 2}
+    present = [
+        every[int(label)] if label.isdecimal() and int(label) < len(every) else label for label in dataset.classes
+    ]
+    if unknown := [label for label in present if label not in names]:
+        raise InputError(
+            f"{dataset.name} has folders that are no ImageNet class: {some(unknown)}. Remove or rename them."
+        )
+
+    places = {wordnet_id: index for index, wordnet_id in enumerate(sorted({*_wordnet_ids(subset), *present}))}
+    # Two classes are called "missile", and two "sunglasses".
+    uses = Counter(label_key(names[wordnet_id]) for wordnet_id in places)
+    classes = {}
+    for wordnet_id in places:
+        name = names[wordnet_id]
+        classes[name if uses[label_key(name)] == 1 else f"{name} ({wordnet_id})"] = [name]
+    samples = [replace(sample, label=places[present[sample.label]]) for sample in dataset.samples]
+    return replace(dataset, classes=classes, samples=samples)
+
+
+def read_imagenet(folder: Path, split: str, subset: str = "imagenet") -> Dataset:
+    files = (top / "classnames.txt" for top in folder.resolve().parents[:2])
+    return name_classes(read_folder(folder), subset, next(filter(Path.is_file, files), None))
+
+
+def read_imagenet_c(folder: Path, split: str) -> Dataset:
+    """CORRUPTION/SEVERITY/WORDNET_ID, with or without a folder for each archive above that."""
+    levels = sorted([*folder.glob("*/[1-5]"), *folder.glob("*/*/[1-5]")])
+    if not levels:
+        raise FileNotFoundError
+    places = {level.parent.name: level.parent for level in levels}
+    dataset = read_imagenet(levels[0], split)
+
+    @functools.cache
+    def corrupted(corruption: str, severity: int) -> Sequence[Sample]:
+        level = places[corruption] / str(severity)
+        samples = read_imagenet(level, split).samples if level.is_dir() else []
+        if [sample.name for sample in samples] != [sample.name for sample in dataset.samples]:
+            raise InputError(f"{level} lacks images that {levels[0]} has, or has others. Unpack both in full.")
+        return samples
+
+    return replace(dataset, corruptions=tuple(places), corrupted=corrupted)
+
+
+@functools.cache
+def _wordnet_ids(subset: str) -> list[str]:
+    return (package_folder("timm") / "data" / "_info" / f"{subset}_synsets.txt").read_text().split()

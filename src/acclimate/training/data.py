@@ -1,0 +1,138 @@
+"""Labelled images as frozen features, split by a seed into training and validation."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from acclimate.encoders import open_encoder
+from acclimate.features import FeatureStore, Track, Treatment, untracked
+from acclimate.models.checkpoint import DEFAULT_MODEL, resolve
+from acclimate.models.heads import text_head
+from acclimate.models.prompts import ClassesInput, check_templates
+from acclimate.sources.benchmarks import DatasetInput, open_dataset
+from acclimate.sources.dataset import Dataset, Sample, some
+from acclimate.trained import Trained
+from acclimate.types import Floats, Head, ImageError, InputError, Integers, Tensors, require_range
+
+logger = logging.getLogger(__name__)
+
+_MAX_VALIDATION_SHOTS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """`features` is (n, views, d)."""
+
+    features: Floats
+    labels: Integers
+    digests: frozenset[int]
+
+
+@dataclass(eq=False, kw_only=True)
+class Source:
+    """The model, prompts and runtime that turn data sets into training examples.
+
+    The arguments are those of a Classifier. `split` picks the part of a benchmark that publishes several.
+    """
+
+    model: str | os.PathLike[str] = DEFAULT_MODEL
+    classes: ClassesInput | None = None
+    templates: str | Iterable[str] | None = None
+    precision: str = "auto"
+    device: str = "auto"
+    threads: int | None = None
+    batch_size: int | None = None
+    split: str = "train"
+    data_root: str | os.PathLike[str] = "."
+    track: Track = untracked
+
+    def __post_init__(self) -> None:
+        self.checkpoint = resolve(self.model)
+
+    def open(self, source: DatasetInput) -> Dataset:
+        dataset = open_dataset(source, self.split, self.data_root, self.classes)
+        for note in dataset.notes:
+            logger.warning("%s: %s", dataset.name, note)
+        return dataset
+
+    def head(self, dataset: Dataset) -> Head:
+        return text_head(self.checkpoint, dataset.classes, check_templates(self.templates or dataset.templates))
+
+    def encode(self, dataset: Dataset, samples: Sequence[Sample], crops: int = 0) -> Examples:
+        """The centre view of each readable sample, or that many random crops of it."""
+        treatment = Treatment(views=crops, training_crops=True) if crops else Treatment()
+        encoder = open_encoder(self.checkpoint, self.precision, self.device, self.threads, self.batch_size)
+        with closing(FeatureStore(encoder, self.track)) as store:
+            errors = store.fill(samples, treatment, f"Encoding {dataset.name}")
+            _report_unreadable(dataset, [f"{samples[index].name} ({error})" for index, error in errors.items()])
+            readable = [sample for index, sample in enumerate(samples) if index not in errors]
+            if not readable:
+                raise InputError(f"{dataset.name} has too few readable images to train and validate on. Add more.")
+            features = np.stack([store.read(sample, treatment) for sample in readable])
+        labels = np.array([sample.label for sample in readable])
+        return Examples(features, labels, frozenset(sample.digest for sample in readable))
+
+    def few_shot(self, dataset: Dataset, shots: int, crops: int, seed: int) -> tuple[Examples, Examples]:
+        """Up to `shots` images of each class, after a fifth of it, from 1 to 4 images, is set aside."""
+        require_range("shots", shots, 1)
+        require_range("crops", crops, 0, 64)
+        by_class: list[list[Sample]] = [[] for _ in dataset.classes]
+        for sample in dataset.samples:
+            by_class[sample.label].append(sample)
+        training, validation = [], []
+        taken: set[int] = set()
+        for label, members in enumerate(by_class):
+            held = min(_MAX_VALIDATION_SHOTS, max(1, len(members) // 5), len(members) - 1)
+            drawn = draw(dataset, members, held + shots, [seed, label], taken)
+            validation += drawn[:held]
+            training += drawn[held:]
+        return self.encode(dataset, training, crops), self.encode(dataset, validation)
+
+    def result(
+        self,
+        kind: str,
+        tensors: Tensors,
+        datasets: Sequence[Dataset],
+        used: Iterable[Examples],
+        options: dict[str, Any],
+        report: dict[str, Any],
+    ) -> Trained:
+        seen = frozenset[int]().union(*(examples.digests for examples in used))
+        report = {"datasets": [dataset.name for dataset in datasets], "images": len(seen)} | report
+        classes = [list(dataset.classes) for dataset in datasets]
+        return Trained(kind, tensors, self.checkpoint.name, self.checkpoint.identity, classes, options, report, seen)
+
+
+def draw(dataset: Dataset, samples: Sequence[Sample], count: int, seed: list[int], taken: set[int]) -> list[Sample]:
+    """A seeded choice of samples whose content is not yet `taken`, so that no copy lands in both splits."""
+    require_range("seed", min(seed), 0)
+    drawn: list[Sample] = []
+    unreadable = []
+    for sample in (samples[index] for index in np.random.default_rng(seed).permutation(len(samples))):
+        if len(drawn) == count:
+            break
+        try:
+            if sample.digest not in taken:
+                taken.add(sample.digest)
+                drawn.append(sample)
+        except ImageError as error:
+            unreadable.append(f"{sample.name} ({error})")
+    _report_unreadable(dataset, unreadable)
+    return drawn
+
+
+def score(logits: Floats, labels: Integers) -> tuple[float, float]:
+    """Accuracy, then mean log-likelihood to break ties. Higher is better."""
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    likelihood = shifted[np.arange(len(labels)), labels] - np.log(np.exp(shifted).sum(axis=1))
+    return float((logits.argmax(axis=1) == labels).mean()), float(likelihood.mean())
+
+
+def _report_unreadable(dataset: Dataset, names: list[str]) -> None:
+    if names:
+        logger.warning("%s: Skipped %d unreadable images: %s.", dataset.name, len(names), some(names))
