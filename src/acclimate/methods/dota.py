@@ -34,11 +34,11 @@ class Dota(Method):
         self.means = np.full((classes, width), _INITIAL_MEAN, np.float32)
         self.covariance = self.initial_variance * np.eye(width, dtype=np.float32)
         self.factor = self._factorise()
-        # All classes start alike, so the first discriminant would shift every logit equally.
         self.slopes = np.zeros((classes, width), np.float32)
         self.offsets = np.zeros(classes, np.float32)
         self.waiting = np.zeros((_UPDATE_EVERY, width), np.float32)
         self.learned = np.zeros((), np.int64)
+        self._refit()
 
     def arrays(self) -> Tensors:
         names = "counts", "means", "covariance", "factor", "slopes", "offsets", "waiting", "learned"

@@ -1,0 +1,93 @@
+import logging
+import signal
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+from support import COLOURS, RESNET, SHARED, VIT, colour_image, make_model
+
+from acclimate.cli import main
+
+settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ACCLIMATE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCLIMATE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "features").is_dir():
+        pytest.skip("needs the real images and features in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    return make_model(tmp_path_factory.mktemp("vit"), VIT)
+
+
+@pytest.fixture(scope="session")
+def resnet(tmp_path_factory):
+    return make_model(tmp_path_factory.mktemp("resnet"), RESNET)
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """A data set that even a random encoder separates: 20 images of each of 4 colours. Do not change it."""
+    folder = tmp_path_factory.mktemp("data") / "colours"
+    random = np.random.default_rng(0)
+    for name in COLOURS:
+        (folder / name).mkdir(parents=True)
+        for index in range(20):
+            colour_image(name, random).save(folder / name / f"{index}.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def files(colours):
+    ordered = sorted(colours.glob("*/*"))
+    return [ordered[index] for index in np.random.default_rng(0).permutation(len(ordered))]
+
+
+@pytest.fixture(scope="session")
+def adapter_file(tmp_path_factory, model, colours):
+    from acclimate.training import Source, train_adapter
+
+    path = tmp_path_factory.mktemp("trained") / "adapter.safetensors"
+    train_adapter(colours, Source(model=model), rank=4, fraction=0.5, learning_rate=0.01, penalty=0).save(path)
+    return path
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Call the command in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    # The command changes these for its whole process.
+    logger = logging.getLogger("acclimate")
+    for owner, name in ((Image, "MAX_IMAGE_PIXELS"), (logger, "propagate")):
+        monkeypatch.setattr(owner, name, getattr(owner, name))
+    monkeypatch.setattr(logger, "handlers", [])
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["acclimate", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=out, err=err)
+
+    return call

@@ -1,0 +1,71 @@
+"""Tiny models and images that tests make for themselves."""
+
+import csv
+import io
+import json
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from acclimate.types import normalise
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+COLOURS = {"blue": (40, 60, 220), "green": (40, 200, 60), "red": (220, 40, 40), "yellow": (230, 220, 40)}
+VIT = {"image_size": 32, "layers": 2, "width": 64, "head_width": 16, "patch_size": 8}
+RESNET = {"image_size": 64, "layers": [2, 1, 1, 1], "width": 16, "patch_size": None}
+
+
+def make_model(folder, vision, quick_gelu=True, seed=0, **preprocessing):
+    """Export a random CLIP in open_clip's format."""
+    import open_clip
+    import torch
+    from safetensors.torch import save_file
+
+    text = {"context_length": 77, "vocab_size": 49408, "width": 32, "heads": 2, "layers": 1}
+    config = {"embed_dim": 32, "quick_gelu": quick_gelu, "vision_cfg": vision, "text_cfg": text}
+    torch.manual_seed(seed)
+    network = open_clip.CLIP(**config, init_logit_scale=math.log(100))
+    weights = network.state_dict()
+    # Fresh norms and biases are ones and zeros, which would hide mistakes in folding them.
+    for name, tensor in weights.items():
+        if name.startswith("visual.") and tensor.ndim == 1:
+            tensor += 0.2 * torch.rand_like(tensor) - 0.05
+    folder.mkdir(exist_ok=True)
+    save_file(weights, folder / "open_clip_model.safetensors")
+    preprocessing = {"mean": [0.48, 0.46, 0.41], "std": [0.27, 0.26, 0.28], **preprocessing}
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config, "preprocess_cfg": preprocessing}))
+    return folder
+
+
+def colour_image(name, random, size=(48, 40)):
+    blotches = np.array(COLOURS[name]) + random.normal(0, 30, (4, 4, 3))
+    return Image.fromarray(blotches.clip(0, 255).astype(np.uint8)).resize(size)
+
+
+def encoded(image, kind="PNG", **settings):
+    image.save(file := io.BytesIO(), kind, **settings)
+    return file.getvalue()
+
+
+def feature_stream(count=130, classes=6, width=24, seed=0):
+    """A head and features whose zero-shot answers range from sure to doubtful, as CLIP's do."""
+    random = np.random.default_rng(seed)
+    head = normalise(random.normal(size=width) + 0.06 * random.normal(size=(classes, width))).astype(np.float32)
+    directions = normalise(head - head.mean(axis=0))[random.integers(classes, size=count)]
+    return head, normalise(directions + 0.35 * random.normal(size=(count, width))).astype(np.float32)
+
+
+def read_rows(text):
+    return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+def run_python(code, *arguments, **environment):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

@@ -1,0 +1,71 @@
+"""The published weights on real images. These download the models."""
+
+import io
+import zipfile
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+from PIL import Image
+from support import encoded
+
+from acclimate import Classifier
+from acclimate.imaging.photos import photo
+from acclimate.models.checkpoint import resolve
+
+pytestmark = pytest.mark.usefixtures("shared")
+
+
+@pytest.fixture(scope="module")
+def pets():
+    return Classifier(["cat", "dog"])
+
+
+def sample_images(archive, count):
+    with zipfile.ZipFile(archive) as opened:
+        names = sorted(name for name in opened.namelist() if not name.endswith("/"))
+        return [opened.read(name) for name in np.random.default_rng(0).choice(names, count, replace=False)]
+
+
+@pytest.mark.parametrize(("name", "plain_name"), [("ViT-B-32", "ViT-B-32-quickgelu"), ("RN50", "RN50-quickgelu")])
+def test_both_paths_follow_open_clip_on_every_set(shared, name, plain_name):
+    checkpoint = resolve(name)
+    network, _, transform = open_clip.create_model_and_transforms(plain_name, str(checkpoint.weights))
+    default, exact = (Classifier(["cat", "dog"], checkpoint, precision=precision) for precision in ("auto", "fp32"))
+    for archive in sorted((shared / "data").glob("*-[tv][ea]*.zip")):
+        images = sample_images(archive, 12)
+        with torch.no_grad():
+            batch = torch.stack([transform(Image.open(io.BytesIO(image))) for image in images])
+            expected = network.eval().encode_image(batch, normalize=True).numpy()
+        assert (default.embed(images) * expected).sum(axis=1).mean() >= 0.995, archive.name
+        assert (exact.embed(images[:2]) * expected[:2]).sum(axis=1).min() > 0.9999, archive.name
+
+
+def test_rn50_reaches_the_known_caltech_accuracies(shared):
+    stream = np.load(shared / "features" / "RN50.caltech101.clean.npz")
+    order, classes = stream["shuffled"], stream["classes"].tolist()
+    with zipfile.ZipFile(shared / "data" / "caltech101-test.zip") as archive:
+        features = Classifier(classes, "RN50").embed(
+            archive.read(f"caltech101-test/{f}") for f in stream["files"][order]
+        )
+    for method, expected in {"frozen": 88.6, "tda": 89.6}.items():
+        classifier = Classifier(classes, "RN50", method)
+        predicted = [classifier.predict_features(row).index for row in features]
+        assert 100 * (predicted == stream["labels"][order]).mean() == pytest.approx(expected, abs=0.7)
+
+
+def test_only_similarity_rejects_a_motorcycle_among_cats_and_dogs(pets):
+    assert pets.predict(photo("motorcycle")).label is not None
+    picky = Classifier(["cat", "dog"], method="tda", min_similarity=0.23)
+    assert picky.predict(photo("motorcycle")).label is None
+    assert not picky.method.positive.keys.any()
+    assert picky.predict(photo("cat")).label == "cat"
+
+
+def test_a_reduced_jpeg_decode_keeps_the_features(pets):
+    for subject, scale in (("cat", 9), ("motorcycle", 2), ("retina", 1), ("galaxies", 1), ("grass", 3)):
+        image = photo(subject)
+        content = encoded(image.resize((image.width * scale, image.height * scale)), "JPEG", quality=90)
+        reduced, full = pets.embed([content, Image.open(io.BytesIO(content))])
+        assert reduced @ full >= 0.99, subject
