@@ -82,8 +82,8 @@ def test_csvs_as_people_save_them(tmp_path, text):
 
 
 def test_spellings_of_one_label_are_one_class(tmp_path):
-    (tmp_path / "l.csv").write_text("a.png,Sea lion\nb.png,sea_lion\nc.png,dog")
-    assert labels(open_dataset(tmp_path / "l.csv")) == ["Sea lion", "Sea lion", "dog"]
+    (tmp_path / "l.csv").write_text("a.png,Sea lion\nb.png,sea_lion.\nc.png,dog\nd.png,\uff44og")
+    assert labels(open_dataset(tmp_path / "l.csv")) == ["Sea lion", "Sea lion", "dog", "dog"]
 
 
 @pytest.mark.parametrize(

@@ -84,8 +84,8 @@ def check_classes(classes: ClassesInput) -> Classes:
 
 
 def label_key(label: str) -> str:
-    """What is left of a label for the model, which reads neither case nor underscores."""
-    return " ".join(unicodedata.normalize("NFC", label).replace("_", " ").casefold().split())
+    """What is left of a label for the model, which reads it without regard to case, width or underscores."""
+    return " ".join(unicodedata.normalize("NFKC", label).replace("_", " ").casefold().rstrip(". ").split())
 
 
 def fill(template: str, description: str) -> str:

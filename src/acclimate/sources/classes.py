@@ -28,8 +28,8 @@ def read_classes(path: Path) -> Classes:
     if path.suffix.lower() == ".json":
         return check_classes(_parse_json(text, path))
     names = [name for line in text.splitlines() if (name := _unquote(line.strip().strip(",;").strip()))]
-    if len(names) == 1:
-        raise InputError(f"{path} names one class, {names[0]!r:.60}. Put at least 2 in it, one per line.")
+    if len(names) < 2:
+        raise InputError(f"{path} names fewer than 2 classes: {names!r:.60}. Put at least 2 in it, one per line.")
     return check_classes(names)
 
 
