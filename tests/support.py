@@ -69,3 +69,15 @@ def run_python(code, *arguments, **environment):
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=120)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def tiny_network(norm="layer", dropout=0.0):
+    """A random five-class network on (n, 3, 8, 8) that is sure of some images and unsure of others."""
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    layer = {"layer": nn.LayerNorm([6, 4, 4]), "group": nn.GroupNorm(2, 6), "batch": nn.BatchNorm2d(6)}[norm]
+    module = nn.Sequential(nn.Conv2d(3, 6, 2, 2), layer, nn.GELU(), nn.Flatten(), nn.Dropout(dropout), nn.Linear(96, 5))
+    module[-1].weight.data *= 8
+    return module

@@ -154,10 +154,12 @@ def test_a_terminated_run_keeps_the_old_output_and_its_own_rows(classify, model,
         ("adapter", ["--rank", "2", "--epochs", "2", "--fraction", "0.2"], "tda-l"),
         ("tip-adapter", ["--shots", "2", "--crops", "2"], "tip-adapter"),
         ("coop", ["--shots", "2", "--epochs", "2", "--context", "4"], "coop"),
+        ("encoder", ["--validation", "0.1"], "dota"),
     ],
 )
 def test_train_then_classify_and_evaluate(run, classify, model, colours, kind, settings, method):
-    trained = run("train", kind, colours, "--model", model, "--output", "weights", *settings)
+    shutil.copytree(colours, "part", ignore=shutil.ignore_patterns("1*"))
+    trained = run("train", kind, "part", "--model", model, "--output", "weights", *settings)
     assert (trained.status, "Validation accuracy" in trained.err) == (0, True)
     assert classify(colours, "--weights", "weights", "--method", "tda" if kind == "coop" else method).status == 0
     done = run("evaluate", colours, "--model", model, "--methods", method, "--weights", "weights", "--no-timing")

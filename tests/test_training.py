@@ -9,7 +9,7 @@ from support import COLOURS, feature_stream
 from acclimate import Classifier
 from acclimate.sources.benchmarks import open_dataset
 from acclimate.trained import Trained
-from acclimate.training import Source, train_adapter, train_coop, train_tip_adapter
+from acclimate.training import Source, train_adapter, train_coop, train_encoder, train_tip_adapter
 from acclimate.training.adapter import fit
 from acclimate.training.data import Examples
 from acclimate.types import Head, InputError, normalise
@@ -110,6 +110,19 @@ def test_coop_learns_and_deploys_as_validated(source, model, colours, tmp_path):
     _, held = source.few_shot(source.open(colours), 8, 2, seed=0)
     correct = softmax(classifier.method.step(held.features), axis=1).argmax(axis=1) == held.labels
     assert correct.mean() == trained.report["validation_accuracy"] > trained.report["frozen_accuracy"]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_a_fine_tuned_encoder_deploys_on_both_paths(model, colours, files, adapter_file, tmp_path, precision):
+    trained = train_encoder(colours, Source(model=model, batch_size=32, precision="fp32"), epochs=4)
+    classifier = Classifier(list(COLOURS), model, weights=[trained], precision=precision)
+    assert accuracy(classifier, files) > 0.9 > 0.6 > accuracy(Classifier(list(COLOURS), model), files)
+    classifier.save(tmp_path / "state")
+    np.testing.assert_array_equal(Classifier.load(tmp_path / "state").embed(files), classifier.embed(files))
+    with pytest.raises(InputError, match="same encoder"):
+        Classifier(list(COLOURS), model, "tda-l", weights=[trained, adapter_file])
+    on_top = train_adapter(colours, Source(model=model, weights=trained), epochs=1, learning_rate=0, penalty=0)
+    assert accuracy(Classifier(list(COLOURS), model, "tda-l", weights=[trained, on_top]), files) > 0.9
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from acclimate.classifier import Classifier
+    from acclimate.methods.gradient import adapt
     from acclimate.types import AcclimateError, Head, ImageError, Prediction
 
-__all__ = ["AcclimateError", "Classifier", "Head", "ImageError", "Prediction"]
+__all__ = ["AcclimateError", "Classifier", "Head", "ImageError", "Prediction", "adapt"]
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `import acclimate` costs nothing."""
     if name not in __all__:
         raise AttributeError(f"module 'acclimate' has no attribute {name!r}")
-    home = {"Classifier": "classifier"}.get(name, "types")
+    home = {"Classifier": "classifier", "adapt": "methods.gradient"}.get(name, "types")
     return getattr(import_module(f"acclimate.{home}"), name)

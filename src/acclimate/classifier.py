@@ -2,35 +2,37 @@
 
 import functools
 import os
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from acclimate import methods
+from acclimate.drivers import FeatureDriver, Judge, PixelDriver
 from acclimate.encoders import open_encoder
 from acclimate.encoders.pipeline import Render, attempt, encode_all
 from acclimate.imaging.decode import ImageInput, decode
 from acclimate.imaging.views import MAX_VIEWS, make_views, needed_side
 from acclimate.models.checkpoint import DEFAULT_MODEL, Checkpoint, resolve
-from acclimate.models.heads import text_head
-from acclimate.models.prompts import ClassesInput, check_classes, check_templates
+from acclimate.models.heads import class_head
+from acclimate.models.prompts import Classes, ClassesInput, check_classes, check_templates
 from acclimate.state import State
-from acclimate.trained import Trained, TrainedInput, load_all
-from acclimate.types import Floats, Head, ImageError, InputError, Pixels, Prediction, require_range, softmax
+from acclimate.trained import Trained, TrainedInput, fit_model, load_all
+from acclimate.types import Floats, Head, ImageError, InputError, Pixels, Prediction, require_range
 
 
 class Classifier:
     """Labels a stream of images, and adapts to it without labels.
 
     Args:
-        classes: Labels, or a mapping from each label to its descriptions.
-        model: `ViT-B-32`, `RN50`, `ViT-B-16`, `hf-hub:ID`, or a folder in open_clip's format.
-        method: A name from `acclimate.methods.METHODS`.
+        classes: Labels, or a mapping from each label to its descriptions. A timm model has labels of its own,
+            from which these select.
+        model: `ViT-B-32`, `RN50`, `ViT-B-16`, `hf-hub:ID`, `timm:NAME`, or a folder in either format.
+        method: A name that `acclimate info` lists.
         options: The method's options.
         weights: Files that `acclimate train` wrote.
         templates: Prompts with `{}` for the class, or names of ensembles.
+        clean_images: Unlabelled images like the model's training ones, for `eata`'s Fisher term.
         head: Class weights to use in place of those made from the text.
         views: Augmented views per image, of which the most certain tenth is pooled.
         min_confidence: Abstain, and learn nothing, below this probability.
@@ -39,18 +41,19 @@ class Classifier:
         precision: `auto`, `int8`, `bf16`, `fp16` or `fp32`.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         threads: CPU threads. By default, all cores.
-        batch_size: Images per pass of the encoder. It does not change what a method learns.
+        batch_size: Images per pass of the encoder. It changes what is learned only under a paper's preset.
     """
 
     def __init__(
         self,
-        classes: ClassesInput,
+        classes: ClassesInput | None = None,
         model: str | os.PathLike[str] | Checkpoint = DEFAULT_MODEL,
         method: str = methods.DEFAULT_METHOD,
         *,
         options: Mapping[str, Any] | None = None,
         weights: TrainedInput | Iterable[TrainedInput] = (),
         templates: str | Iterable[str] | None = None,
+        clean_images: Iterable[ImageInput] | None = None,
         head: Head | None = None,
         views: int = 1,
         min_confidence: float | None = None,
@@ -63,27 +66,41 @@ class Classifier:
         require_range("views", views, 1, MAX_VIEWS)
         require_range("min_confidence", min_confidence, 0, 1)
         require_range("min_similarity", min_similarity, -1, 1)
-        self.descriptions = check_classes(classes)
-        self.classes = tuple(self.descriptions)
+        named = None if classes is None else check_classes(classes)
         self.templates = check_templates(templates)
         self.views, self.min_confidence, self.min_similarity = views, min_confidence, min_similarity
         options = methods.check_options(method, dict(options or {}))
+        gradients = method not in methods.METHODS
+        if gradients and views > 1:
+            raise InputError(f"The method {method} takes one view of each image. Leave views out.")
+        if clean_images is not None and not hasattr(methods.lookup(method), "use_clean_images"):
+            raise InputError(f"The method {method} would ignore the clean images. They are for eata.")
         self.weights = load_all(weights)
         for_method, prompts = _assign(self.weights, method)
 
-        self.checkpoint = model if isinstance(model, Checkpoint) else resolve(model)
-        for trained in self.weights:
-            trained.require_model(self.checkpoint)
+        self.checkpoint = fit_model(model if isinstance(model, Checkpoint) else resolve(model), self.weights)
+        self.descriptions = _choose_classes(named, self.checkpoint, self.templates, min_similarity)
+        self.classes = tuple(self.descriptions)
         context = prompts.tensors["context"] if prompts else None
-        self.head = head or text_head(self.checkpoint, self.descriptions, self.templates, context)
+        self.head = head or class_head(self.checkpoint, self.descriptions, self.templates, context)
         if len(self.head.weights) != len(self.classes):
             raise InputError(f"The head has {len(self.head.weights)} rows for {len(self.classes)} classes.")
         if for_method:
             options = for_method.options | options | {"weights": for_method.tensors_for(self.classes)}
-        self.method_name, self.method = method, methods.create(method, self.head, **options)
-        self.encoder = open_encoder(self.checkpoint, precision, device, threads, batch_size)
-        self._precision = precision
-        self._learning = threading.Lock()
+        self.method_name, self._precision = method, precision
+        judge = Judge(self.classes, min_confidence, min_similarity)
+        runtime = functools.partial(open_encoder, self.checkpoint, precision, device, threads, batch_size, gradients)
+        self._driver: FeatureDriver | PixelDriver
+        if gradients:
+            self.encoder = runtime()
+            self._driver = PixelDriver.over(self.encoder, self.head, judge, method, options)
+        else:
+            adapting = methods.create(method, self.head, **options)  # Checks the options before any conversion.
+            self.encoder = runtime()
+            self._driver = FeatureDriver(adapting, self.encoder, judge, views)
+        self.method = self._driver.method
+        if clean_images is not None and isinstance(self._driver, PixelDriver):
+            self._driver.use_clean_images(self._renders(clean_images, False, 1))
         if not isinstance(model, Checkpoint):
             self.checkpoint.unload()
 
@@ -92,7 +109,7 @@ class Classifier:
 
         The image is a path, a file's bytes, a PIL image or a uint8 array: RGB, unless `bgr` says otherwise.
         """
-        return self.predict_features(self.encoder.encode(self._pixels(image, bgr, self.views)), learn=learn)
+        return self._driver.one(self._pixels(image, bgr, self.views), learn)
 
     def predict_many(
         self, images: Iterable[ImageInput], *, learn: bool = True, bgr: bool = False
@@ -101,41 +118,20 @@ class Classifier:
 
         Encoding reads ahead, but an image is learned from only as its prediction is handed out.
         """
-        return (
-            Prediction(error=str(features))
-            if isinstance(features, ImageError)
-            else self.predict_features(features, learn=learn)
-            for features in self._encode_all(images, bgr, self.views)
-        )
+        return self._driver.many(self._renders(images, bgr, self.views), learn)
+
+    def predict_pixels(self, images: Iterable[Pixels], *, learn: bool = True) -> Iterator[Prediction]:
+        """As `predict_many`, for images that are already the encoder's size: uint8 (views, size, size, 3)."""
+        return self._driver.many(images, learn)
 
     def predict_features(self, features: Floats, *, learn: bool = True) -> Prediction:
         """Answer one image from its unit features, (d,) or (views, d)."""
-        views = np.atleast_2d(features)
-        similarity = float((self.head.weights @ views[0]).max())
-        accepted = self.min_similarity is None or similarity >= self.min_similarity
-        with self._learning:
-            if self.min_confidence is None:
-                probabilities = self._step(views, learn and accepted)
-            else:
-                # Whether to learn depends on the answer, so read first.
-                probabilities = self._step(views, learn=False)
-                accepted = accepted and probabilities.max() >= self.min_confidence
-                if learn and accepted and (updated := self._step(views, learn=True)).max() >= self.min_confidence:
-                    probabilities = updated
-        index = int(probabilities.argmax())
-        return Prediction(
-            label=self.classes[index] if accepted else None,
-            index=index if accepted else None,
-            confidence=float(probabilities[index]),
-            similarity=similarity,
-            probabilities=probabilities,
-            classes=self.classes,
-        )
+        return self._driver.from_features(features, learn)
 
     def embed(self, images: Iterable[ImageInput], *, bgr: bool = False) -> Floats:
         """(n, d) float32 unit features from the frozen encoder. Raises ImageError on a bad image."""
         rows: list[Floats] = [np.empty((0, self.head.weights.shape[1]), np.float32)]
-        for index, features in enumerate(self._encode_all(images, bgr, views=1)):
+        for index, features in enumerate(encode_all(self.encoder, self._renders(images, bgr, views=1))):
             if isinstance(features, ImageError):
                 raise ImageError(f"Image {index}: {features}") from features
             rows.append(features)
@@ -143,7 +139,7 @@ class Classifier:
 
     def reset(self) -> None:
         """Forget what was learned from the stream."""
-        with self._learning:
+        with self._driver.lock:
             self.method.reset()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -166,7 +162,7 @@ class Classifier:
     def _continue_from(self, state: State, path: str | os.PathLike[str]) -> None:
         if difference := state.difference(self._state()):
             raise InputError(f"{path} was saved with {difference}. Use the same settings, or another file.")
-        with self._learning:
+        with self._driver.lock:
             self.method.load_state_dict(state.learned)
 
     def _state(self) -> State:
@@ -181,17 +177,14 @@ class Classifier:
             "min_similarity": self.min_similarity,
             "precision": self._precision,
         }
-        with self._learning:
+        with self._driver.lock:
             return State(settings, self.checkpoint.identity, self.head, self.weights, self.method.state_dict())
-
-    def _step(self, views: Floats, learn: bool) -> Floats:
-        return softmax(self.method.step(views[None], learn)[0])
 
     def _pixels(self, image: ImageInput, bgr: bool, views: int) -> Pixels:
         preprocessing = self.encoder.preprocessing
         return make_views(decode(image, needed_side=needed_side(preprocessing, views), bgr=bgr), preprocessing, views)
 
-    def _encode_all(self, images: Iterable[ImageInput], bgr: bool, views: int) -> Iterator[Floats | ImageError]:
+    def _renders(self, images: Iterable[ImageInput], bgr: bool, views: int) -> Iterator[Render]:
         if isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
             raise InputError("Expected several images. Put a single one in a list, or use `predict`.")
 
@@ -200,19 +193,31 @@ class Classifier:
             # A caller may reuse an array or close a PIL image as soon as we ask for the next one.
             return render if isinstance(image, str | bytes | os.PathLike) else attempt(render)
 
-        return encode_all(self.encoder, map(plan, images), views)
+        return map(plan, images)
+
+
+def _choose_classes(
+    named: Classes | None, checkpoint: Checkpoint, templates: list[str], min_similarity: float | None
+) -> Classes:
+    if checkpoint.own_classes is None:
+        if named is None:
+            raise InputError("Name the classes, such as cat and dog. Only a timm model has its own.")
+        return named
+    if min_similarity is not None or templates != check_templates(None):
+        raise InputError(f"{checkpoint.name} reads no text, so it has no templates or similarity. Leave them out.")
+    return named or checkpoint.own_classes
 
 
 def _assign(weights: list[Trained], method: str) -> tuple[Trained | None, Trained | None]:
     """The method's own file and the trained prompts. A file that would have no effect is an error."""
-    needed = methods.METHODS[method].trained_kind
+    needed = methods.lookup(method).trained_kind
     by_kind: dict[str | None, Trained] = {}
     for trained in weights:
         if trained.kind in by_kind:
             raise InputError(
                 f"{by_kind[trained.kind].name} and {trained.name} are both {trained.kind} files. Pass one."
             )
-        if trained.kind not in (needed, "coop"):
+        if trained.kind not in (needed, "coop", "encoder"):
             user = next(name for name, kind in methods.METHODS.items() if kind.trained_kind == trained.kind)
             raise InputError(f"The method {method} would ignore {trained.name}. Use `--method {user}` with it.")
         by_kind[trained.kind] = trained

@@ -5,7 +5,7 @@ import itertools
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,8 @@ class Treatment:
 
             seed = sample.digest ^ zlib.crc32(self.corruption.encode())
             image = corrupt(image, self.corruption, self.severity, seed, preprocessing)
+            if image.size == (preprocessing.size,) * 2:  # Cropped before it was corrupted, so not again.
+                preprocessing = replace(preprocessing, crop_share=1.0)
         if self.training_crops:
             random = np.random.default_rng(sample.digest)
             return np.stack([np.asarray(random_crop(image, preprocessing.size, random)) for _ in range(self.views)])

@@ -28,7 +28,7 @@ class State:
         tensors = {f"{group}/{name}": array for group, arrays in groups.items() for name, array in arrays.items()}
         metadata = self.settings | {
             "model_identity": self.model_identity,
-            "head": {"scale": self.head.scale, "bias": self.head.bias},
+            "head": self.head.settings,
             "weights": {file.kind: file.metadata for file in files},
         }
         Stored(_KIND, tensors, metadata).write(path)

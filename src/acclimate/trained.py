@@ -1,8 +1,9 @@
 """The files that `acclimate train` writes, and the checks that one fits a model and its classes."""
 
+import functools
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from acclimate.models.prompts import label_key
 from acclimate.storage import Stored, checksum
 from acclimate.types import InputError, Tensors
 
-KINDS = ("adapter", "tip-adapter", "coop")
+KINDS = ("adapter", "tip-adapter", "coop", "encoder")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Trained:
     seen: frozenset[int] = frozenset()
     name: str = "the trained weights"
 
-    @property
+    @functools.cached_property
     def identity(self) -> str:
         return checksum(self.tensors, self.kind, self.classes, self.options)
 
@@ -58,13 +59,6 @@ class Trained:
         seen = frozenset(tensors.pop("seen").tolist())
         return cls(stored.kind, tensors, **stored.metadata, seen=seen, name=name)
 
-    def require_model(self, checkpoint: Checkpoint) -> None:
-        if self.model_identity != checkpoint.identity:
-            raise InputError(
-                f"{self.name} was trained for the model {self.model} ({self.model_identity[:8]}), not "
-                f"{checkpoint.name} ({checkpoint.identity[:8]}). Use that model, or train again."
-            )
-
     def trained_on(self, labels: Iterable[str]) -> bool:
         keys = set(map(label_key, labels))
         return any(set(map(label_key, classes)) == keys for classes in self.classes)
@@ -87,6 +81,23 @@ TrainedInput = str | os.PathLike[str] | Trained
 def load_all(weights: TrainedInput | Iterable[TrainedInput]) -> list[Trained]:
     entries = [weights] if isinstance(weights, str | os.PathLike | Trained) else weights
     return [entry if isinstance(entry, Trained) else Trained.load(entry) for entry in entries]
+
+
+def fit_model(checkpoint: Checkpoint, weights: Sequence[Trained]) -> Checkpoint:
+    """Put a fine-tuned encoder into the checkpoint, and check that every file was trained for the result."""
+    encoders = [trained for trained in weights if trained.kind == "encoder"]
+    if len(encoders) > 1:
+        raise InputError(f"{encoders[0].name} and {encoders[1].name} are both encoder files. Pass one.")
+    if encoders and checkpoint.tower_identity != encoders[0].identity:
+        checkpoint = replace(checkpoint, tower=encoders[0].tensors, tower_identity=encoders[0].identity)
+    for trained in weights:
+        identity = checkpoint.base_identity if trained.kind == "encoder" else checkpoint.identity
+        if trained.model_identity != identity:
+            raise InputError(
+                f"{trained.name} was trained for the model {trained.model} ({trained.model_identity[:8]}), not "
+                f"{checkpoint.name} ({identity[:8]}). Use that model, with the same encoder, or train again."
+            )
+    return checkpoint
 
 
 def describe_difference(stored: Iterable[str], given: Iterable[str]) -> str:

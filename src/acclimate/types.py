@@ -57,14 +57,36 @@ def softmax(logits: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """A linear classifier on unit features. `weights` is (classes, d)."""
+    """A linear classifier on unit features. `weights` is (classes, d).
+
+    A supervised model's logits depend on the feature's length, so its encoder appends a 1 before normalising.
+    A `homogeneous` head divides by that entry to get the length back, and its last column is the bias.
+    """
 
     weights: Floats
     scale: float = 100.0
     bias: float = 0.0
+    homogeneous: bool = False
 
     def logits(self, features: Floats) -> Floats:
+        features = features / features[..., -1:] if self.homogeneous else features
         return self.scale * (features @ self.weights.T) + self.bias
+
+    def similarity(self, logits: Floats) -> float:
+        """The cosine with the nearest class text, from one image's logits. A supervised head has none."""
+        return math.nan if self.homogeneous else (float(logits.max()) - self.bias) / self.scale
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"scale": self.scale, "bias": self.bias, "homogeneous": self.homogeneous}
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that happened to a method, such as a reset."""
+
+    kind: str
+    detail: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +95,8 @@ class Prediction:
 
     `label` and `index` are None when the classifier abstains, or when `error` says why the image could not
     be read. `probabilities` follows the order of `classes`, and `confidence` is its largest entry.
-    `similarity` is the cosine between the image and the nearest class text, before any adaptation.
+    `similarity` is the cosine between the image and the nearest class text: before any adaptation for
+    forward-only methods, and through the adapted network for gradient methods.
     """
 
     label: str | None = None
@@ -83,6 +106,7 @@ class Prediction:
     probabilities: Floats = field(default_factory=lambda: np.empty(0, np.float32), repr=False)
     classes: tuple[str, ...] = field(default=(), repr=False)
     error: str | None = None
+    events: tuple[Event, ...] = field(default=(), repr=False)
 
     def top(self, count: int) -> list[tuple[str, float]]:
         """The likeliest classes with their probabilities, best first."""

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from acclimate.cli import options as shared
 from acclimate.cli.terminal import say, track
+from acclimate.models.checkpoint import MODELS
 from acclimate.outputs.sorting import Sorter
 from acclimate.outputs.table import check_output, open_table, partial_path, prediction_columns, prediction_row
 from acclimate.sources.files import ImageFiles
@@ -34,6 +35,7 @@ def classify(
     method: Annotated[str | None, Option(help="See `acclimate info`. Default: frozen.")] = None,
     option: shared.MethodOptions = None,
     weights: shared.Weights = None,
+    clean_images: Annotated[Path | None, Option(help="A folder of clean images, for eata's Fisher term.")] = None,
     state: Annotated[Path | None, Option(help="Keep what is learned in this file, from run to run.")] = None,
     min_confidence: shared.MinConfidence = None,
     min_similarity: shared.MinSimilarity = None,
@@ -49,7 +51,7 @@ def classify(
     from acclimate.classifier import Classifier
 
     labels = shared.chosen_classes(classes, classes_file)
-    if labels is None:
+    if labels is None and (model is None or model in MODELS):
         raise InputError("Name the classes, with --classes cat,dog or with --classes-file.")
     if link and not sort_into:
         raise InputError("--link changes how --sort-into works. Give that too.")
@@ -60,11 +62,11 @@ def classify(
     files = ImageFiles(sources, excluded=sort_into)
     if not any(map(os.path.isfile, files)):
         raise InputError(f"Found no images in {', '.join(sources)}. Check the path.")
-    total, top = sum(1 for _ in files), min(top, len(labels))
-    sorter = Sorter(sort_into, labels, link) if sort_into else None
+    total = sum(1 for _ in files)
     settings = shared.given(model=model, method=method, weights=weights, templates=template, views=views)
     settings |= shared.given(min_confidence=min_confidence, min_similarity=min_similarity)
     settings |= shared.given(precision=precision, device=device, threads=threads, batch_size=batch_size)
+    settings |= shared.given(clean_images=clean_images and ImageFiles([clean_images]))
 
     with ExitStack() as stack:
         if state:
@@ -72,6 +74,8 @@ def classify(
         classifier = Classifier(labels, options=shared.parse_options(option), **settings)
         if state and state.exists():
             classifier.restore(state)
+        top = min(top, len(classifier.classes))
+        sorter = Sorter(sort_into, classifier.classes, link) if sort_into else None
         counts: Counter[str | None] = Counter()
         failed, first_failure = 0, ""
         start = time.perf_counter()
@@ -101,6 +105,8 @@ def classify(
     if counts:
         common = [f"{label} {count:,}" for label, count in counts.most_common(_LABELS_IN_SUMMARY)]
         say("Labels: " + ", ".join(common) + ", ..." * (len(counts) > len(common)))
+    if passed := classifier.method.activity():
+        say("Adaptation: " + ", ".join(f"{name} {count:,}" for name, count in passed.items()))
     if files.other_files:
         say(f"Ignored {files.other_files:,} files without an image extension")
     if output:

@@ -11,16 +11,17 @@ def info() -> None:
     from acclimate.encoders.openvino import Conversion
     from acclimate.encoders.runtime import cpu_signature
     from acclimate.imaging.corruptions import CORRUPTIONS
-    from acclimate.methods import DEFAULT_METHOD, METHODS
+    from acclimate.methods import DEFAULT_METHOD, all_methods
     from acclimate.sources.benchmarks import BENCHMARKS
 
     methods = [
         (
             name + " (default)" * (name == DEFAULT_METHOD),
             (inspect.getdoc(method) or "").partition("\n")[0],
-            " ".join(f"{key}={value}" for key, value in method.defaults().items()),
+            " ".join(f"{key}={value}" for key, value in method.defaults().items())
+            + f" preset={'|'.join(method.presets)}" * bool(method.presets),
         )
-        for name, method in METHODS.items()
+        for name, method in all_methods().items()
     ]
     print_table("Methods", ("Name", "What it does", "Options"), methods)
 
@@ -32,7 +33,7 @@ def info() -> None:
         return "; ".join(outcomes) or "not converted yet"
 
     models = [(name + " (default)" * (name == DEFAULT_MODEL), hub, status(name)) for name, hub in MODELS.items()]
-    print_table("Models (or hf-hub:ID, or a folder)", ("Name", "On huggingface.co", "On this CPU"), models)
+    print_table("Models (or hf-hub:ID, timm:NAME, or a folder)", ("Name", "On huggingface.co", "On this CPU"), models)
 
     device, (version, cpu, *_) = choose_device("auto"), cpu_signature()
     ladder = ", then ".join(cpu_ladder("vit"))

@@ -22,7 +22,9 @@ Templates = Annotated[
         f"Default: {DEFAULT_ENSEMBLE}.",
     ),
 ]
-Model = Annotated[str | None, Option(help=f"{', '.join(MODELS)}, hf-hub:ID or a folder. Default: {DEFAULT_MODEL}.")]
+Model = Annotated[
+    str | None, Option(help=f"{', '.join(MODELS)}, hf-hub:ID, timm:NAME or a folder. Default: {DEFAULT_MODEL}.")
+]
 MethodOptions = Annotated[
     list[str] | None, Option("--option", metavar="KEY=VALUE", help="A method's option. Repeatable.")
 ]
@@ -33,7 +35,9 @@ MinSimilarity = Annotated[float | None, Option(help="Abstain below this cosine w
 Precision = Annotated[str | None, Option(help="auto, int8, bf16, fp16 or fp32. Default: auto.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N. Default: auto.")]
 Threads = Annotated[int | None, Option(help="CPU threads. Default: all cores.")]
-BatchSize = Annotated[int | None, Option(help="Images encoded at once. Default: 4 per core, or 64 on a GPU.")]
+BatchSize = Annotated[
+    int | None, Option(help="Images encoded at once. Default: 4 per core, or 64 on a GPU or with gradients.")
+]
 DataRoot = Annotated[Path | None, Option(help="Where benchmarks given by name are. Default: this folder.")]
 
 

@@ -13,13 +13,14 @@ if TYPE_CHECKING:
     from acclimate.trained import Trained
     from acclimate.training import Source
 
-app = typer.Typer(help="Fit an adapter, a few-shot cache or prompts on labelled images.", no_args_is_help=True)
+app = typer.Typer(help="Fit an adapter, a cache, prompts or the encoder, with labels.", no_args_is_help=True)
 
 _DATASET_HELP = "A class folder, zip, CSV, benchmark name or NAME:PATH."
 OneDataset = Annotated[str, Argument(help=_DATASET_HELP)]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write, for --weights.")]
 Seed = Annotated[int | None, Option(help="Seeds the split and the training. Default: 0.")]
 Split = Annotated[str | None, Option(help="train or test, for benchmarks that have both. Default: train.")]
+TunedEncoder = Annotated[Path | None, Option(help="A file from `train encoder` to build on.")]
 Shots = Annotated[int | None, Option(help="Training images per class, at most. Default: 16.")]
 Crops = Annotated[int | None, Option(help="Random crops per image; 0 is the centre alone. Default: 10.")]
 
@@ -44,6 +45,7 @@ def adapter(
     classes_file: shared.ClassesFile = None,
     template: shared.Templates = None,
     model: shared.Model = None,
+    weights: TunedEncoder = None,
     precision: shared.Precision = None,
     device: shared.Device = None,
     threads: shared.Threads = None,
@@ -72,6 +74,7 @@ def tip_adapter(
     classes_file: shared.ClassesFile = None,
     template: shared.Templates = None,
     model: shared.Model = None,
+    weights: TunedEncoder = None,
     precision: shared.Precision = None,
     device: shared.Device = None,
     threads: shared.Threads = None,
@@ -104,6 +107,7 @@ def coop(
     classes: shared.ClassList = None,
     classes_file: shared.ClassesFile = None,
     model: shared.Model = None,
+    weights: TunedEncoder = None,
     precision: shared.Precision = None,
     device: shared.Device = None,
     threads: shared.Threads = None,
@@ -118,6 +122,34 @@ def coop(
     _save(train_coop(dataset, source, **settings), output, "")
 
 
+@app.command()
+def encoder(
+    context: typer.Context,
+    dataset: OneDataset,
+    output: Output,
+    epochs: Annotated[int | None, Option(help="Default: 1.")] = None,
+    learning_rate: Annotated[float | None, Option(help="Default: 0.001.")] = None,
+    batch_size: Annotated[int | None, Option(help="Images per step. Default: 128.")] = None,
+    validation: Annotated[float | None, Option(help="The share of the images to validate on. Default: 0.2.")] = None,
+    seed: Seed = None,
+    split: Split = None,
+    data_root: shared.DataRoot = None,
+    classes: shared.ClassList = None,
+    classes_file: shared.ClassesFile = None,
+    template: shared.Templates = None,
+    model: shared.Model = None,
+    precision: shared.Precision = None,
+    device: shared.Device = None,
+    threads: shared.Threads = None,
+) -> None:
+    """Fine-tune the image encoder under its frozen head."""
+    source = _source(context.params, output)
+    from acclimate.training import train_encoder
+
+    settings = shared.given(epochs=epochs, learning_rate=learning_rate, validation=validation, seed=seed)
+    _save(train_encoder(dataset, source, **settings), output, "")
+
+
 def _source(arguments: dict[str, Any], output: Path) -> "Source":
     """The options that every training command ends with, read from the parsed arguments."""
     require_writable(output)
@@ -130,6 +162,7 @@ def _source(arguments: dict[str, Any], output: Path) -> "Source":
     return Source(
         classes=shared.chosen_classes(arguments["classes"], file and Path(file)),
         templates=arguments.get("template"),
+        weights=arguments.get("weights"),
         track=track,
         **shared.given(**{name: arguments[name] for name in names}),
     )

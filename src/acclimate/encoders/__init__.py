@@ -21,7 +21,7 @@ MAX_BATCH_SIZE = 1_024
 MAX_THREADS = 1_024
 _MAX_LANES = 16
 _IMAGES_PER_LANE = 4
-_CUDA_BATCH_SIZE = 64
+LARGE_BATCH_SIZE = 64
 
 
 def open_encoder(
@@ -30,11 +30,17 @@ def open_encoder(
     device: str = "auto",
     threads: int | None = None,
     batch_size: int | None = None,
+    gradients: bool = False,
 ) -> Encoder:
-    """`auto` steps down to the first precision that passes its check. A named one passes or is refused."""
+    """`auto` steps down to the first precision that passes its check. A named one passes or is refused.
+
+    With `gradients` the runtime is PyTorch, in bfloat16 where the hardware has it.
+    """
     require_choice("precision", precision, PRECISIONS)
     require_range("threads", threads, 1, MAX_THREADS)
     require_range("batch_size", batch_size, 1, MAX_BATCH_SIZE)
+    if gradients and precision in ("int8", "fp16"):
+        raise ModelError(f"Gradient methods cannot run in {precision}. Use precision auto, bf16 or fp32.")
     device = "cpu" if (device, precision) == ("auto", "int8") else choose_device(device)
     threads = threads or available_cores()
     lanes = min(threads, _MAX_LANES)
@@ -42,9 +48,10 @@ def open_encoder(
         "preprocessing": checkpoint.preprocessing,
         "device": device,
         "threads": threads,
-        "batch_size": batch_size or (_IMAGES_PER_LANE * lanes if device == "cpu" else _CUDA_BATCH_SIZE),
+        "batch_size": batch_size
+        or (_IMAGES_PER_LANE * lanes if device == "cpu" and not gradients else LARGE_BATCH_SIZE),
     }
-    converts = device == "cpu" and precision != "fp32"
+    converts = device == "cpu" and precision != "fp32" and not gradients
     if converts and (encoder := _open_converted(checkpoint, precision, lanes=lanes, **settings)):
         return encoder
     if precision == "int8":
@@ -52,7 +59,9 @@ def open_encoder(
 
     from acclimate.encoders.pytorch import TorchEncoder
 
-    if precision == "auto":
+    if precision == "auto" and gradients:
+        precision = "bf16" if device != "cpu" or "bf16" in cpu_ladder("other") else "fp32"
+    elif precision == "auto":
         precision = "fp32" if device == "cpu" else "fp16"
     identity = fingerprint(checkpoint.identity, precision, device)
     tower = checkpoint.network.visual

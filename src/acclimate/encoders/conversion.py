@@ -15,8 +15,8 @@ from acclimate.encoders.pytorch import PixelTower
 from acclimate.encoders.runtime import core, ops, ov
 from acclimate.imaging.photos import PHOTOS, varied_crops
 from acclimate.models.checkpoint import Checkpoint
+from acclimate.models.heads import class_head
 from acclimate.models.prompts import check_classes, check_templates
-from acclimate.models.text import build_head
 from acclimate.types import Floats, Pixels
 
 _RECIPES = {"vit": vit, "resnet": resnet}
@@ -38,7 +38,7 @@ def convert(checkpoint: Checkpoint, precision: str) -> tuple[bytes, Fidelity]:
     features: Floats = np.concatenate([compiled(batch)[0] for batch in np.split(crops, 8)])
     with torch.no_grad():
         expected = torch.cat([reference(batch) for batch in torch.tensor(crops).split(8)]).numpy()
-    head = build_head(checkpoint, check_classes(list(PHOTOS)), check_templates("photo"))
+    head = class_head(checkpoint, checkpoint.own_classes or check_classes(list(PHOTOS)), check_templates("photo"))
     compiled.export_model(blob := io.BytesIO())
     return blob.getvalue(), Fidelity.measure(features, expected, head)
 

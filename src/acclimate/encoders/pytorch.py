@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from acclimate.encoders.base import Encoder
 from acclimate.imaging.preprocess import Preprocessing
-from acclimate.types import Floats, Pixels
+from acclimate.types import Floats, Head, Pixels
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -28,9 +28,30 @@ class PixelTower(nn.Module):
         self.register_buffer("std", torch.tensor(preprocessing.std).view(1, 3, 1, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        output = self.tower((pixels.permute(0, 3, 1, 2).float() / 255 - self.mean) / self.std)
-        features: Tensor = output[0] if isinstance(output, tuple) else output
-        return features
+        return _pooled(self.tower(self.standardise(pixels)))
+
+    def standardise(self, pixels: Tensor) -> Tensor:
+        return (pixels.permute(0, 3, 1, 2).float() / 255 - self.mean) / self.std
+
+
+class HeadedTower(nn.Module):
+    """An image tower under a frozen head: standardised images in, logits out."""
+
+    def __init__(self, tower: nn.Module, head: Head) -> None:
+        super().__init__()
+        self.tower, self._unit = tower, not head.homogeneous
+        self.head = nn.utils.skip_init(nn.Linear, *head.weights.shape[::-1]).requires_grad_(False)
+        self.head.weight.copy_(torch.tensor(head.scale * head.weights))
+        self.head.bias.fill_(head.bias)
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = _pooled(self.tower(images)).float()
+        logits: Tensor = self.head(nn.functional.normalize(features, dim=1) if self._unit else features)
+        return logits
+
+
+def _pooled(output: Tensor | tuple[Tensor, ...]) -> Tensor:
+    return output[0] if isinstance(output, tuple) else output
 
 
 @dataclass(eq=False, kw_only=True)

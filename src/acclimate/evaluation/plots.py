@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib import colormaps, rc_context
@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from acclimate.evaluation.metrics import reliability
 from acclimate.evaluation.results import Comparison, Entry
+from acclimate.types import Tensors
 
 _POINTS = 200
 _MIN_BIN = 5
@@ -63,6 +64,50 @@ def latency_figure(comparisons: Sequence[Comparison]) -> str:
     slowest = max(entry.row["latency_median_ms"] for entry in first.entries)
     axes.set(title="Accuracy against latency", xlabel="Median latency of a batch (ms)", xlim=(0, 1.15 * slowest))
     axes.set_ylabel("Mean accuracy (%)")
+    figure.legend(loc="outside right center")
+    return _data_url(figure)
+
+
+@rc_context(_STYLE)
+def gates_figure(survey: Tensors) -> str:
+    """ETAGE's Figure 2(a): entropy against PLPD, and which images the gradient gate then turns away."""
+    figure = Figure((10, 3.6), layout="constrained")
+    axes = figure.subplots()
+    max_entropy, min_plpd, max_gradient = survey["limits"]
+    sure, shaped = survey["entropy"] < max_entropy, survey["plpd"] > min_plpd
+    rejected = sure & shaped & ~(survey["gradient"] < max_gradient)
+    for label, chosen, style in (
+        ("right", survey["correct"], {"color": "#1f6fb2", "marker": "."}),
+        ("wrong", ~survey["correct"], {"color": "#d9730d", "marker": "."}),
+        ("stopped by the gradient gate", rejected, {"color": "black", "marker": "o", "fillstyle": "none", "ms": 9}),
+    ):
+        axes.plot(survey["entropy"][chosen], survey["plpd"][chosen], linestyle="", label=label, **cast(Any, style))
+    axes.set(xlim=(0, 1.05 * max(survey["entropy"].max(), min(1.3 * max_entropy, 7))), ylim=(-0.65, 1.2))
+    axes.axvline(max_entropy, color="0.5", linewidth=0.8)
+    axes.axhline(min_plpd, color="0.5", linewidth=0.8)
+    for number, (left, top) in enumerate(((False, False), (False, True), (True, False), (True, True)), start=1):
+        inside = (sure == left) & (shaped == top)
+        right = f", {survey['correct'][inside].mean():.0%} right" if inside.any() else ""
+        place = 0.01 if left else 0.99, 0.94 if top else 0.03
+        text = f"Area {number}: {inside.sum()} images{right}"
+        axes.text(*place, text, transform=axes.transAxes, ha="left" if left else "right")
+    axes.set(title="ETAGE's gates, before any update", xlabel="Entropy (nats)", ylabel="PLPD")
+    figure.legend(loc="outside right center")
+    return _data_url(figure)
+
+
+@rc_context(_STYLE)
+def batch_size_figure(comparison: Comparison) -> str:
+    """ETAGE's Figure 2(b)."""
+    figure = Figure((10, 3), layout="constrained")
+    axes = figure.subplots()
+    for place, name in enumerate(dict.fromkeys(entry.row["method"] for entry in comparison.entries)):
+        entries = [entry for entry in comparison.entries if entry.row["method"] == name]
+        points = sorted((entry.row["batch_size"], 100 * (entry.mean("accuracy") or 0)) for entry in entries)
+        axes.plot(*zip(*points, strict=True), "o-", color=_colour(place, entries[0]), label=name)
+    axes.set(title="Accuracy against batch size", xlabel="Batch size", ylabel="Accuracy (%)", xscale="log")
+    axes.set_xticks(comparison.batch_sizes, list(map(str, comparison.batch_sizes)))
+    axes.minorticks_off()
     figure.legend(loc="outside right center")
     return _data_url(figure)
 

@@ -9,7 +9,7 @@ from acclimate.evaluation import orders as stream_orders
 from acclimate.features import CLEAN
 from acclimate.imaging.corruptions import CORRUPTIONS, SEVERITIES
 from acclimate.imaging.views import MAX_VIEWS
-from acclimate.methods import METHODS, check_options, require_weights
+from acclimate.methods import METHODS, all_methods, check_options, lookup, require_weights
 from acclimate.models.checkpoint import DEFAULT_MODEL
 from acclimate.models.prompts import ClassesInput
 from acclimate.sources.dataset import Dataset
@@ -41,8 +41,8 @@ class Protocol:
         corruptions: Names, `clean`, or `all` for the 19. By default clean, or those that a set comes with.
         limit: At most this many images of each set, the same ones for every seed.
         options: For every method that has the option, or for one as `tda.alpha`.
-        weights: Trained files. A method runs once with each of its own, and the images that any of them was
-            trained on are left out for all methods.
+        weights: Trained files. A method runs once with each of its own, and an encoder serves all. The
+            images that any of them was trained on are left out for all methods.
         timing: Measure time and memory in a separate process per set, method and batch size.
         data_root: Where benchmarks that are given by name are looked for.
 
@@ -78,7 +78,7 @@ class Protocol:
             name for entry in _distinct(self.corruptions) for name in (standard if entry == "all" else [entry])
         )
         for what, values, valid in (
-            ("method", self.methods, [*METHODS, COOP]),
+            ("method", self.methods, [*(all_methods() if self.gradients else METHODS), COOP]),
             ("corruption", self.corruptions, [CLEAN, "all", *CORRUPTIONS]),
             ("order", self.orders, [*stream_orders.SINGLE, *stream_orders.MIXED]),
             ("severity", [self.severity], SEVERITIES),
@@ -92,8 +92,13 @@ class Protocol:
         require_range("limit", self.limit, 1)
         require_range("views", self.views, 1, MAX_VIEWS)
         self.trained = load_all(self.weights)
+        self.encoders = [trained for trained in self.trained if trained.kind == "encoder"]
         self._check_weights()
         self._options = self._share_options()
+
+    @property
+    def gradients(self) -> bool:
+        return any(name not in (*METHODS, COOP) for name in self.methods)
 
     def corruptions_for(self, dataset: Dataset) -> Sequence[str]:
         names = self.corruptions or dataset.corruptions or [CLEAN]
@@ -110,7 +115,7 @@ class Protocol:
             method = BASELINE if name == COOP else name
             options = (dataset.tda_options if name in ("tda", "tda-l") else {}) | self._options[name]
             if (kind := _kind(name)) is None:
-                contenders.append(Contender(name, method, options, None, "no"))
+                contenders.append(Contender(name, method, options, None, _saw_labels(self.encoders, dataset)))
                 continue
             files = [trained for trained in self.trained if trained.kind == kind]
             own = [trained for trained in files if trained.trained_on(dataset.classes)]
@@ -118,7 +123,7 @@ class Protocol:
             files = own if kind == "tip-adapter" or (kind == COOP and own) else files
             for trained in files:
                 label = name if len(files) == 1 else f"{name}:{trained.name.removesuffix('.safetensors')}"
-                saw = "these classes" if trained in own else "other classes"
+                saw = _saw_labels([trained, *self.encoders], dataset)
                 contenders.append(Contender(label, method, options, trained, saw))
         if len({contender.name for contender in contenders}) < len(contenders):
             raise InputError("Two trained files for one method have the same name. Rename one of them.")
@@ -129,13 +134,13 @@ class Protocol:
         for name in self.methods:
             require_weights(name, _kind(name), _kind(name) in kinds)
         for trained in self.trained:
-            if trained.kind not in map(_kind, self.methods):
+            if trained.kind not in ("encoder", *map(_kind, self.methods)):
                 user = next(name for name in (*METHODS, COOP) if _kind(name) == trained.kind)
                 raise InputError(f"No chosen method uses {trained.name}. Add {user} to the methods.")
 
     def _share_options(self) -> dict[str, dict[str, Any]]:
         shared: dict[str, dict[str, Any]] = {name: {} for name in self.methods}
-        known = {name: METHODS[name].defaults() for name in self.methods if name != COOP}
+        known = {name: lookup(name).option_names() for name in self.methods if name != COOP}
         # Options for one method come last, so that they win over those for all.
         for typed, value in sorted(self.options.items(), key=lambda option: "." in option[0]):
             owner, _, key = typed.rpartition(".")
@@ -145,12 +150,18 @@ class Protocol:
             else:
                 require_choice("option", key, sorted({key for defaults in known.values() for key in defaults}))
             for name in [owner] if owner else [name for name in known if key in known[name]]:
-                shared[name] |= check_options(name, {key: value})
-        return shared
+                shared[name][key] = value
+        return {name: options and check_options(name, options) for name, options in shared.items()}
+
+
+def _saw_labels(files: Sequence[Trained], dataset: Dataset) -> str:
+    if not files:
+        return "no"
+    return "these classes" if any(trained.trained_on(dataset.classes) for trained in files) else "other classes"
 
 
 def _kind(method: str) -> str | None:
-    return COOP if method == COOP else METHODS[method].trained_kind
+    return COOP if method == COOP else lookup(method).trained_kind
 
 
 def _distinct(values: Any) -> list[Any]:

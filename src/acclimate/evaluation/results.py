@@ -1,5 +1,6 @@
 """What an evaluation found."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,13 +8,13 @@ import numpy as np
 
 from acclimate.evaluation.metrics import Verdict
 from acclimate.evaluation.protocol import BASELINE
-from acclimate.types import Floats, Integers
+from acclimate.types import Floats, Integers, Tensors
 
 COLUMNS = (  # noqa: SIM905
     "dataset corruption severity order seed method batch_size images skipped accuracy ece mce brier brier_per_class "
     "auroc abstained gain gain_low gain_high verdict saw_labels ms_per_image latency_median_ms latency_p99_ms "
     "images_per_second peak_memory_mb gpu_memory_mb gpu_utilisation state_bytes timed_images model model_sha256 "
-    "precision device views options weights stream version"
+    "precision device views options counts weights stream version"
 ).split()
 
 
@@ -45,6 +46,11 @@ class Entry:
     def row(self) -> dict[str, Any]:
         return self.runs[0].row
 
+    @property
+    def counts(self) -> dict[str, int]:
+        """A gradient method's images past each gate, updates and resets, in the first seed's run."""
+        return dict(json.loads(self.row["counts"] or "{}"))
+
     def mean(self, column: str) -> float | None:
         values = [run.row[column] for run in self.runs if run.row.get(column) is not None]
         return float(np.mean(values)) if values else None
@@ -56,10 +62,15 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Every method on one data set, corruption and order."""
+    """Every method on one data set, corruption and order. `survey` has ETAGE's measures of the first images."""
 
     classes: tuple[str, ...]
     entries: list[Entry]
+    survey: Tensors | None = None
+
+    @property
+    def batch_sizes(self) -> list[int]:
+        return sorted({entry.row["batch_size"] for entry in self.entries})
 
     @classmethod
     def of(cls, classes: tuple[str, ...], runs_by_method: list[list[Run]]) -> "Comparison":
@@ -79,7 +90,7 @@ class Comparison:
         return f"{row['dataset']}: {row['corruption']}{severity}, {row['order']}"
 
     def name(self, entry: Entry) -> str:
-        several = len({other.row["batch_size"] for other in self.entries}) > 1
+        several = len(self.batch_sizes) > 1
         return str(entry.row["method"]) + f" (batch {entry.row['batch_size']})" * several
 
     def class_changes(self, entry: Entry) -> list[tuple[str, float, int]]:

@@ -12,29 +12,32 @@ from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from acclimate.classifier import Classifier
-from acclimate.encoders import open_encoder
+from acclimate.encoders import LARGE_BATCH_SIZE, open_encoder
 from acclimate.evaluation import metrics, timing
 from acclimate.evaluation.protocol import Contender, Protocol
 from acclimate.evaluation.results import COLUMNS, Comparison, Evaluation, Run
 from acclimate.evaluation.streams import Pool, Stream
 from acclimate.features import CLEAN, FeatureStore, Track, untracked
+from acclimate.methods import METHODS
 from acclimate.models.checkpoint import Checkpoint, resolve
 from acclimate.outputs.table import open_table
 from acclimate.sources.benchmarks import DatasetInput, open_dataset
 from acclimate.sources.dataset import Dataset
 from acclimate.storage import Stored, checksum, fingerprint, read_cached, require_writable, write_text
-from acclimate.types import InputError
+from acclimate.trained import fit_model
+from acclimate.types import InputError, Prediction, Tensors
 
 logger = logging.getLogger(__name__)
 
 _PACKAGES = ("acclimate", "numpy", "open_clip_torch", "openvino", "pillow", "scikit-image", "scipy", "torch")
 _WARM_UP_IMAGES = 2_000
 _TIMED_FILES = 64
+_SURVEYED = 128
 
 
 def evaluate(
@@ -53,9 +56,7 @@ def evaluate(
     if output is not None:
         require_writable(Path(output) / "results.csv")
     opened = _open(datasets, protocol)
-    checkpoint = resolve(protocol.model)
-    for trained in protocol.trained:
-        trained.require_model(checkpoint)
+    checkpoint = fit_model(resolve(protocol.model), protocol.trained)
     encoder = open_encoder(checkpoint, protocol.precision, protocol.device, protocol.threads)
     evaluation = Evaluation(_record(protocol, checkpoint) | {"runtime": str(encoder)})
 
@@ -80,11 +81,12 @@ class _Runner:
 
     def compare(self, dataset: Dataset) -> tuple[list[Comparison], dict[str, Any]]:
         contenders = self.protocol.contenders_for(dataset)
+        usual_batch_size = LARGE_BATCH_SIZE if self.protocol.gradients else self.store.encoder.batch_size
         # Built first, so that a bad prompt or option is found before the long pass of the encoder.
         entrants = [
             (contender, self._classifier(dataset, contender, batch_size))
             for contender in contenders
-            for batch_size in self.protocol.batch_sizes or [self.store.encoder.batch_size]
+            for batch_size in self.protocol.batch_sizes or [usual_batch_size]
         ]
         pool = Pool(dataset, self.protocol, self.store)
         absent = set(self.protocol.methods) - {contender.name.partition(":")[0] for contender in contenders}
@@ -103,10 +105,13 @@ class _Runner:
                 cost = self._time(groups[0][0], classifier)
                 for run in itertools.chain.from_iterable(runs[place :: len(entrants)]):
                     run.row.update(cost)
+        gated = next((classifier for contender, classifier in entrants if contender.method == "etage"), None)
+        survey = self._survey(groups[0][0], gated) if gated else None
         labels = tuple(dataset.classes)
         comparisons = [
             Comparison.of(labels, runs[start : start + len(entrants)]) for start in range(0, len(runs), len(entrants))
         ]
+        comparisons[0] = replace(comparisons[0], survey=survey)
         account = {"name": dataset.name, "images": len(pool.images), "unreadable": len(pool.unreadable)}
         account |= {"trained_on": pool.trained_on, "notes": notes}
         return comparisons, account | {"templates": entrants[0][1].templates, "classes": dataset.classes}
@@ -118,8 +123,8 @@ class _Runner:
             self.checkpoint,
             contender.method,
             options=contender.options,
-            weights=contender.trained or (),
-            templates=self.protocol.templates or dataset.templates,
+            weights=[*self.protocol.encoders, *filter(None, [contender.trained])],
+            templates=self.protocol.templates or (None if self.checkpoint.own_classes else dataset.templates),
             batch_size=batch_size,
             **{name: getattr(self.protocol, name) for name in shared},
         )
@@ -130,10 +135,13 @@ class _Runner:
             probabilities, predicted = self._play(stream, classifier)
             answers = {"predicted": predicted, "likeliest": probabilities.argmax(axis=1)}
             scores = {"accuracy": float((predicted == stream.labels).mean()), "abstained": int((predicted < 0).sum())}
+            counts = classifier.method.activity()
             kept = Stored(
                 "run",
                 answers | {"confidence": probabilities.max(axis=1)},
-                scores | metrics.summarise(probabilities, stream.labels),
+                scores
+                | metrics.summarise(probabilities, stream.labels)
+                | {"counts": json.dumps(counts) if counts else None},
             )
             kept.write(path)
         row = {
@@ -153,30 +161,47 @@ class _Runner:
             "device": classifier.encoder.device,
             "views": classifier.views,
             "options": json.dumps(classifier.method.options()),
-            "weights": contender.trained and contender.trained.identity,
+            "weights": " ".join(trained.identity for trained in classifier.weights) or None,
             "stream": stream.identity,
             "version": _versions()["acclimate"],
         }
         return Run(row | dict(kept.metadata), stream.images, stream.labels, **kept.tensors)
 
     def _play(self, stream: Stream, classifier: Classifier, limit: int | None = None) -> tuple[Any, Any]:
-        """Each run starts from a fresh method. Only features reach the classifier, never labels."""
+        """Each run starts from a fresh method. Only features or pixels reach the classifier, never labels."""
         classifier.reset()
         frames = stream.frames[:limit]
         probabilities = np.empty((len(frames), len(classifier.classes)), np.float32)
         predicted = np.empty(len(frames), np.int64)
-        for place, (sample, treatment) in enumerate(frames):
-            prediction = classifier.predict_features(self.store.read(sample, treatment))
+        predictions: Iterable[Prediction]
+        if classifier.method_name in METHODS:
+            predictions = (classifier.predict_features(self.store.read(*frame)) for frame in frames)
+        else:
+            pixels = (treatment.pixels(sample, classifier.encoder.preprocessing) for sample, treatment in frames)
+            predictions = classifier.predict_pixels(pixels)
+        for place, prediction in enumerate(predictions):
             probabilities[place] = prediction.probabilities
             predicted[place] = -1 if prediction.index is None else prediction.index
         return probabilities, predicted
+
+    def _survey(self, stream: Stream, classifier: Classifier) -> Tensors:
+        """All three of ETAGE's measures on the start of a stream, where a run takes each only on the survivors."""
+        path = self.folder / f"{fingerprint('survey', _identity(classifier), stream.identity)}.safetensors"
+        if (kept := read_cached(path)) is None:
+            classifier.reset()
+            preprocessing = classifier.encoder.preprocessing
+            pixels = [treatment.pixels(sample, preprocessing) for sample, treatment in stream.frames[:_SURVEYED]]
+            kept = Stored("survey", cast(Any, classifier.method).survey(np.concatenate(pixels)), {})
+            kept.write(path)
+        return kept.tensors | {"correct": kept.tensors["predicted"] == stream.labels[:_SURVEYED]}
 
     def _time(self, stream: Stream, classifier: Classifier) -> dict[str, Any]:
         samples = [sample for sample, _ in stream.frames[:_TIMED_FILES]]
         key = fingerprint("timing", _identity(classifier), classifier.encoder.threads, [s.digest for s in samples])
         path = self.folder / f"{key}.safetensors"
         if (kept := read_cached(path)) is None:
-            self._play(stream, classifier, _WARM_UP_IMAGES)  # Time the method with its caches in use.
+            # Time a cache method with its caches in use. A gradient method has none, and is slow to replay.
+            self._play(stream, classifier, _WARM_UP_IMAGES if classifier.method_name in METHODS else 0)
             kept = Stored("timing", {}, timing.measure(classifier, samples))
             kept.write(path)
         return dict(kept.metadata)

@@ -58,10 +58,11 @@ def _run(folder: Path, runtime: dict[str, Any], seconds: float) -> dict[str, Any
             list(classifier.predict_many(itertools.islice(files, size)))
         return time.perf_counter() - start
 
+    cycle = classifier.method.options().get("update_size", 0)  # So that a buffered update is among the timings.
     answer_batch()
     latencies: list[float] = []
     with gpu_monitor(classifier.encoder.device) as gpu:
-        while len(latencies) < _MIN_BATCHES or sum(latencies) < seconds:
+        while len(latencies) < _MIN_BATCHES or sum(latencies) < seconds or size * len(latencies) < cycle:
             latencies.append(answer_batch())
     images = size * len(latencies)
     return gpu | {

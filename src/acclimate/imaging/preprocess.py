@@ -10,7 +10,10 @@ from acclimate.types import Pixels
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The settings of open_clip's `preprocess_cfg`, for a square input of `size` pixels."""
+    """The settings of open_clip's `preprocess_cfg`, for a square input of `size` pixels.
+
+    timm models resize to `size` / `crop_share` before they crop.
+    """
 
     size: int
     mean: tuple[float, ...]
@@ -18,6 +21,7 @@ class Preprocessing:
     interpolation: str = "bicubic"
     resize_mode: str = "shortest"
     fill_color: int = 0
+    crop_share: float = 1.0
 
     def pixels(self, image: Image.Image) -> Pixels:
         """(size, size, 3) RGB."""
@@ -25,8 +29,6 @@ class Preprocessing:
 
     def resize(self, image: Image.Image) -> Image.Image:
         resample = Image.Resampling.BILINEAR if self.interpolation == "bilinear" else Image.Resampling.BICUBIC
-        if self.resize_mode == "squash":
-            return image.resize((self.size, self.size), resample)
         if self.resize_mode == "longest":
             width, height = (max(1, round(side * self.size / max(image.size))) for side in image.size)
             canvas = Image.new("RGB", (self.size, self.size), (self.fill_color,) * 3)
@@ -38,6 +40,7 @@ class Preprocessing:
         return image.resize((self.size, self.size), resample, box=(left, top, right, bottom))
 
     def _centre(self, side: int, shortest: int) -> tuple[float, float]:
-        resized = self.size * side // shortest
+        target = int(self.size / self.crop_share)
+        resized = target if self.resize_mode == "squash" else target * side // shortest
         start = round((resized - self.size) / 2)
         return start * side / resized, (start + self.size) * side / resized

@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 from acclimate.methods.base import Method
 from acclimate.methods.dota import Dota
 from acclimate.methods.frozen import Frozen
+from acclimate.methods.options import Configurable
 from acclimate.methods.tda import Tda
 from acclimate.methods.tda_l import TdaL
 from acclimate.methods.tip_adapter import TipAdapter
 from acclimate.types import Head, InputError, Tensors, require_choice
 
-__all__ = ["DEFAULT_METHOD", "METHODS", "Method", "check_options", "create", "require_weights"]
+__all__ = ["DEFAULT_METHOD", "METHODS", "Method", "all_methods", "check_options", "create", "lookup", "require_weights"]
 
 METHODS: dict[str, type[Method]] = {
     "frozen": Frozen,
@@ -22,13 +23,30 @@ METHODS: dict[str, type[Method]] = {
     "tip-adapter": TipAdapter,
     "dota": Dota,
 }
+"""The forward-only methods. Those that need PyTorch are in `acclimate.methods.gradient`, which loads on use."""
+
 # Every other method can lose accuracy when few of the classes are present.
 DEFAULT_METHOD = "frozen"
 
 
+def all_methods() -> dict[str, type[Configurable]]:
+    from acclimate.methods.gradient import GRADIENT_METHODS
+
+    return {**METHODS, **GRADIENT_METHODS}
+
+
+def lookup(name: str) -> type[Configurable]:
+    if name in METHODS:
+        return METHODS[name]
+    require_choice("method", name, all_methods())
+    return all_methods()[name]
+
+
 def create(name: str, head: Head | ArrayLike, *, weights: Tensors | None = None, **options: Any) -> Method:
-    """A fresh method. A bare (classes, d) array of unit rows is a head with scale 100 and no bias."""
+    """A fresh forward-only method. A bare (classes, d) array of unit rows is a head with scale 100 and no bias."""
     options = check_options(name, options)
+    if name not in METHODS:
+        raise InputError(f"The method {name} needs pixels and gradients. Use a Classifier, or `acclimate.adapt`.")
     require_weights(name, METHODS[name].trained_kind, weights is not None)
     if weights is not None:
         if METHODS[name].trained_kind is None:
@@ -42,19 +60,7 @@ def create(name: str, head: Head | ArrayLike, *, weights: Tensors | None = None,
 
 
 def check_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
-    """Refuse unknown names, and give each value its default's type, so that typed text works too."""
-    require_choice("method", name, METHODS)
-    defaults = METHODS[name].defaults()
-    checked = {}
-    for typed, value in options.items():
-        key = typed.replace("-", "_")
-        require_choice(f"{name} option", key, defaults)
-        kind = type(defaults[key])
-        try:
-            checked[key] = kind(str(value))
-        except ValueError as error:
-            raise InputError(f"The option {key} takes a value like {defaults[key]}, not {value!r}.") from error
-    return checked
+    return lookup(name).parse(name, options)
 
 
 def require_weights(name: str, kind: str | None, present: bool) -> None:

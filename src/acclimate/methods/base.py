@@ -1,16 +1,16 @@
 """The contract of a forward-only method: features in, logits out, one image after another."""
 
 import functools
-import math
 import threading
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
 
+from acclimate.methods.options import Configurable
 from acclimate.types import Floats, Head, InputError, Tensors, softmax
 
 _CONFIDENT_SHARE = 0.1
@@ -49,28 +49,17 @@ def affinity(keys: Floats, feature: Floats, beta: float) -> Floats:
 
 
 @dataclass(eq=False)
-class Method(ABC):
+class Method(Configurable, ABC):
     """A subclass is a keyword-only dataclass whose fields are its options.
 
     Answers are causal: each depends only on the images before it, so never on the batch size.
     """
 
     head: Head
-    trained_kind: ClassVar[str | None] = None
-    """What `acclimate train` must make for the method. Its arrays arrive as the field `weights`."""
 
     def __post_init__(self) -> None:
-        for name, value in self.options().items():
-            if isinstance(value, int | float) and not 0 <= value < math.inf:
-                raise InputError(f"The option {name} must be a finite number, 0 or more, not {value}.")
+        super().__post_init__()
         self.reset()
-
-    @classmethod
-    def defaults(cls) -> dict[str, Any]:
-        return {field.name: field.default for field in fields(cls) if field.name not in ("head", "weights")}
-
-    def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.defaults()}
 
     def step(self, features: ArrayLike, learn: ArrayLike = True) -> Floats:
         """From unit features, (n, d) or (n, views, d), to logits, (n, classes).
@@ -90,7 +79,7 @@ class Method(ABC):
                 logits[row] = self._answer(ZeroShot.of(images[row].reshape(-1, width), self.head), bool(allowed))
         return logits
 
-    def reset(self) -> None:  # noqa: B027
+    def reset(self) -> None:
         """Forget everything that was learned."""
 
     def arrays(self) -> Tensors:

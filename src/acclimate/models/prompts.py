@@ -3,6 +3,7 @@
 import functools
 import runpy
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -31,6 +32,21 @@ def package_folder(name: str) -> Path:
 def open_clip_metadata() -> dict[str, Any]:
     """open_clip's templates and ImageNet class names."""
     return runpy.run_path(str(package_folder("open_clip") / "zero_shot_metadata.py"))
+
+
+def distinct_labels(names: Mapping[str, str]) -> Classes:
+    """Classes from names by id. A name that is used twice, as ImageNet's "missile" is, gets its id too."""
+    uses = Counter(map(label_key, names.values()))
+    return {name if uses[label_key(name)] == 1 else f"{name} ({key})": [name] for key, name in names.items()}
+
+
+@functools.cache
+def wordnet_ids(subset: str = "imagenet") -> list[str]:
+    return (package_folder("timm") / "data" / "_info" / f"{subset}_synsets.txt").read_text().split()
+
+
+def imagenet_names() -> dict[str, str]:
+    return dict(zip(wordnet_ids(), open_clip_metadata()["IMAGENET_CLASSNAMES"], strict=True))
 
 
 def ensembles() -> dict[str, list[str]]:

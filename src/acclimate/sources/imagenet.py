@@ -2,12 +2,11 @@
 
 import functools
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from acclimate.models.prompts import label_key, open_clip_metadata, package_folder
+from acclimate.models.prompts import distinct_labels, imagenet_names, wordnet_ids
 from acclimate.sources.dataset import Dataset, Sample, some
 from acclimate.sources.files import read_text
 from acclimate.sources.folders import read_folder
@@ -20,8 +19,7 @@ def has_wordnet_labels(dataset: Dataset) -> bool:
 
 def name_classes(dataset: Dataset, subset: str = "imagenet", names_file: Path | None = None) -> Dataset:
     """Score against all of the benchmark's classes, in WordNet order, whichever folders are present."""
-    every = _wordnet_ids("imagenet")
-    names = dict(zip(every, open_clip_metadata()["IMAGENET_CLASSNAMES"], strict=True))
+    every, names = wordnet_ids(), imagenet_names()
     if names_file:
         lines = (line.split(maxsplit=1) for line in read_text(names_file).splitlines())
         names |= {line[0]: line[1].strip() for line in lines if len(line) == 2}
@@ -33,13 +31,8 @@ def name_classes(dataset: Dataset, subset: str = "imagenet", names_file: Path | 
             f"{dataset.name} has folders that are no ImageNet class: {some(unknown)}. Remove or rename them."
         )
 
-    places = {wordnet_id: index for index, wordnet_id in enumerate(sorted({*_wordnet_ids(subset), *present}))}
-    # Two classes are called "missile", and two "sunglasses".
-    uses = Counter(label_key(names[wordnet_id]) for wordnet_id in places)
-    classes = {}
-    for wordnet_id in places:
-        name = names[wordnet_id]
-        classes[name if uses[label_key(name)] == 1 else f"{name} ({wordnet_id})"] = [name]
+    places = {wordnet_id: index for index, wordnet_id in enumerate(sorted({*wordnet_ids(subset), *present}))}
+    classes = distinct_labels({wordnet_id: names[wordnet_id] for wordnet_id in places})
     samples = [replace(sample, label=places[present[sample.label]]) for sample in dataset.samples]
     return replace(dataset, classes=classes, samples=samples)
 
@@ -66,8 +59,3 @@ def read_imagenet_c(folder: Path, split: str) -> Dataset:
         return samples
 
     return replace(dataset, corruptions=tuple(places), corrupted=corrupted)
-
-
-@functools.cache
-def _wordnet_ids(subset: str) -> list[str]:
-    return (package_folder("timm") / "data" / "_info" / f"{subset}_synsets.txt").read_text().split()

@@ -47,6 +47,7 @@ def train_adapter(
     require_range("learning_rate", learning_rate, 0, 1)
     require_range("penalty", penalty, 0)
     source = source or Source()
+    source.require_text("TDA-L's adapter")
     opened = [
         source.open(entry) for entry in ([datasets] if isinstance(datasets, str | os.PathLike | Dataset) else datasets)
     ]
@@ -70,7 +71,7 @@ def train_adapter(
     before, _ = _validate({name: 0 * matrix for name, matrix in matrices.items()}, held, heads)
     report = {"rank": rank, "fraction": fraction, "seed": seed, **chosen}
     report |= {"frozen_accuracy": before, "validation_accuracy": accuracy}
-    return source.result("adapter", matrices, opened, training + held, {}, report)
+    return source.result("adapter", matrices, opened, [examples.digests for examples in training + held], {}, report)
 
 
 def fit(

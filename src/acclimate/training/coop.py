@@ -41,6 +41,7 @@ def train_coop(
     require_range("learning_rate", learning_rate, 0, 1)
     epochs = epochs or (50 if shots == 1 else 100 if shots <= 4 else 200)
     source = source or Source()
+    source.require_text("CoOp")
     dataset = source.open(dataset)
     head, checkpoint = source.head(dataset), source.checkpoint
     random = torch.Generator().manual_seed(seed)
@@ -72,7 +73,9 @@ def train_coop(
     before, _ = score(head.logits(held.features[:, 0]), held.labels)
     report = {"shots": shots, "crops": crops, "context": context, "epochs": epochs, "epoch": epoch, "seed": seed}
     accuracies = {"frozen_accuracy": before, "validation_accuracy": accuracy}
-    return source.result("coop", {"context": best.numpy()}, [dataset], [training, held], {}, report | accuracies)
+    return source.result(
+        "coop", {"context": best.numpy()}, [dataset], [training.digests, held.digests], {}, report | accuracies
+    )
 
 
 def _initial_context(checkpoint: Checkpoint, context: int | str, random: torch.Generator) -> Tensor:

@@ -12,11 +12,11 @@ import numpy as np
 from acclimate.encoders import open_encoder
 from acclimate.features import FeatureStore, Track, Treatment, untracked
 from acclimate.models.checkpoint import DEFAULT_MODEL, resolve
-from acclimate.models.heads import text_head
+from acclimate.models.heads import class_head
 from acclimate.models.prompts import ClassesInput, check_templates
 from acclimate.sources.benchmarks import DatasetInput, open_dataset
 from acclimate.sources.dataset import Dataset, Sample, some
-from acclimate.trained import Trained
+from acclimate.trained import Trained, TrainedInput, fit_model, load_all
 from acclimate.types import Floats, Head, ImageError, InputError, Integers, Tensors, require_range
 
 logger = logging.getLogger(__name__)
@@ -37,10 +37,12 @@ class Examples:
 class Source:
     """The model, prompts and runtime that turn data sets into training examples.
 
-    The arguments are those of a Classifier. `split` picks the part of a benchmark that publishes several.
+    The arguments are those of a Classifier, but `weights` can only be a fine-tuned encoder.
+    `split` picks the part of a benchmark that publishes several.
     """
 
     model: str | os.PathLike[str] = DEFAULT_MODEL
+    weights: TrainedInput | None = None
     classes: ClassesInput | None = None
     templates: str | Iterable[str] | None = None
     precision: str = "auto"
@@ -52,7 +54,14 @@ class Source:
     track: Track = untracked
 
     def __post_init__(self) -> None:
-        self.checkpoint = resolve(self.model)
+        tuned = load_all(self.weights or ())
+        if any(trained.kind != "encoder" for trained in tuned):
+            raise InputError("Training can build only on a fine-tuned encoder. Leave the other weights out.")
+        self.checkpoint = fit_model(resolve(self.model), tuned)
+
+    def require_text(self, what: str) -> None:
+        if self.checkpoint.own_classes:
+            raise InputError(f"{what} needs a text head, which {self.checkpoint.name} lacks. Use a CLIP model.")
 
     def open(self, source: DatasetInput) -> Dataset:
         dataset = open_dataset(source, self.split, self.data_root, self.classes)
@@ -61,7 +70,7 @@ class Source:
         return dataset
 
     def head(self, dataset: Dataset) -> Head:
-        return text_head(self.checkpoint, dataset.classes, check_templates(self.templates or dataset.templates))
+        return class_head(self.checkpoint, dataset.classes, check_templates(self.templates or dataset.templates))
 
     def encode(self, dataset: Dataset, samples: Sequence[Sample], crops: int = 0) -> Examples:
         """The centre view of each readable sample, or that many random crops of it."""
@@ -98,17 +107,19 @@ class Source:
         kind: str,
         tensors: Tensors,
         datasets: Sequence[Dataset],
-        used: Iterable[Examples],
+        used: Iterable[frozenset[int]],
         options: dict[str, Any],
         report: dict[str, Any],
     ) -> Trained:
-        seen = frozenset[int]().union(*(examples.digests for examples in used))
+        seen = frozenset[int]().union(*used)
         report = {"datasets": [dataset.name for dataset in datasets], "images": len(seen)} | report
         classes = [list(dataset.classes) for dataset in datasets]
         return Trained(kind, tensors, self.checkpoint.name, self.checkpoint.identity, classes, options, report, seen)
 
 
-def draw(dataset: Dataset, samples: Sequence[Sample], count: int, seed: list[int], taken: set[int]) -> list[Sample]:
+def draw(
+    dataset: Dataset, samples: Sequence[Sample], count: int, seed: list[int], taken: set[int], decodable: bool = False
+) -> list[Sample]:
     """A seeded choice of samples whose content is not yet `taken`, so that no copy lands in both splits."""
     require_range("seed", min(seed), 0)
     drawn: list[Sample] = []
@@ -117,7 +128,7 @@ def draw(dataset: Dataset, samples: Sequence[Sample], count: int, seed: list[int
         if len(drawn) == count:
             break
         try:
-            if sample.digest not in taken:
+            if sample.digest not in taken and (not decodable or sample.image(1)):
                 taken.add(sample.digest)
                 drawn.append(sample)
         except ImageError as error:

@@ -35,4 +35,6 @@ def train_tip_adapter(
     accuracies = {"frozen_accuracy": score(base, held.labels)[0], "validation_accuracy": accuracy}
     tensors = {"keys": keys, "labels": training.labels}
     options = {"alpha": round(alpha, 6), "beta": round(beta, 6)}
-    return source.result("tip-adapter", tensors, [dataset], [training, held], options, report | accuracies)
+    return source.result(
+        "tip-adapter", tensors, [dataset], [training.digests, held.digests], options, report | accuracies
+    )

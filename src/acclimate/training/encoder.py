@@ -1,0 +1,87 @@
+"""Fine-tune the whole image encoder under its frozen head, as ETAGE's source model was."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from acclimate.encoders import open_encoder
+from acclimate.encoders.pytorch import DTYPES, HeadedTower, PixelTower
+from acclimate.features import Treatment
+from acclimate.sources.benchmarks import DatasetInput
+from acclimate.sources.dataset import Sample
+from acclimate.trained import Trained
+from acclimate.training.data import Source, draw, score
+from acclimate.types import InputError, Tensors, require_range
+
+_BATCH_SIZE = 128
+_CHUNK = 16  # Gradients are added up over passes of this many images, to bound the memory.
+
+
+def train_encoder(
+    dataset: DatasetInput,
+    source: Source | None = None,
+    *,
+    epochs: int = 1,
+    learning_rate: float = 1e-3,
+    validation: float = 0.2,
+    seed: int = 0,
+) -> Trained:
+    """Plain SGD on the cross-entropy, without augmentation. The epoch with the lowest validation loss is kept.
+
+    A step takes the source's `batch_size`, by default 128. BatchNorm keeps its trained statistics.
+    """
+    require_range("epochs", epochs, 1)
+    require_range("learning_rate", learning_rate, 0, 1)
+    require_range("validation", validation, 0.01, 0.9)
+    source = source or Source()
+    if source.weights:
+        raise InputError("Fine-tuning starts from the model's own encoder. Leave the weights out.")
+    dataset = source.open(dataset)
+    checkpoint = source.checkpoint
+    runtime = open_encoder(checkpoint, source.precision, source.device, source.threads, source.batch_size, True)
+    torch.set_num_threads(runtime.threads)
+    drawn = draw(dataset, dataset.samples, len(dataset.samples), [seed], set(), decodable=True)
+    cut = math.ceil(validation * len(drawn))
+    held, training = drawn[:cut], drawn[cut:]
+    if not training:
+        raise InputError(f"{dataset.name} has too few readable images to train and validate on. Add more.")
+
+    tower = PixelTower(copy.deepcopy(checkpoint.network.visual), checkpoint.preprocessing).to(runtime.device)
+    network = HeadedTower(tower.tower, source.head(dataset)).to(runtime.device).eval()
+    optimiser = torch.optim.SGD(tower.requires_grad_(True).parameters(), learning_rate)
+
+    def passes(samples: Sequence[Sample]) -> Iterator[tuple[Tensor, Tensor]]:
+        for chunk in (samples[start : start + _CHUNK] for start in range(0, len(samples), _CHUNK)):
+            pixels = np.concatenate([Treatment().pixels(sample, checkpoint.preprocessing) for sample in chunk])
+            lowered = runtime.precision != "fp32"
+            with torch.autocast(runtime.device.partition(":")[0], DTYPES[runtime.precision], enabled=lowered):
+                logits = network(tower.standardise(torch.tensor(pixels, device=runtime.device)))
+            yield logits.float(), torch.tensor([sample.label for sample in chunk], device=runtime.device)
+
+    @torch.no_grad()
+    def validate() -> tuple[float, float, Tensors]:
+        accuracy, likelihood = score(*(torch.cat(part).numpy(force=True) for part in zip(*passes(held), strict=True)))
+        return likelihood, accuracy, {name: t.numpy(force=True).copy() for name, t in tower.tower.state_dict().items()}
+
+    best, best_epoch = validate(), 0
+    before = best[1]
+    random, size = np.random.default_rng(seed), source.batch_size or _BATCH_SIZE
+    for epoch in range(1, epochs + 1):
+        order = random.permutation(len(training))
+        steps = [[training[index] for index in order[start : start + size]] for start in range(0, len(order), size)]
+        for batch in source.track(steps, f"Epoch {epoch} of {epochs}", len(steps)):
+            optimiser.zero_grad()
+            for logits, labels in passes(batch):
+                (cross_entropy(logits, labels, reduction="sum") / len(batch)).backward()
+            optimiser.step()
+        if (candidate := validate())[0] > best[0]:
+            best, best_epoch = candidate, epoch
+
+    report = {"epochs": epochs, "epoch": best_epoch, "learning_rate": learning_rate, "batch_size": size, "seed": seed}
+    accuracies = {"frozen_accuracy": before, "validation_accuracy": best[1]}
+    return source.result("encoder", best[2], [dataset], [frozenset(s.digest for s in drawn)], {}, report | accuracies)
