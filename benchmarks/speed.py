@@ -148,6 +148,21 @@ class Bench:
             extra = sum(matrix.nbytes for matrix in (weights or {}).values())
             print(f"| `{name}` bytes | | {saved + extra:,} saved, {resident + 3 * extra:,} resident | |")
 
+    def gradients(self):
+        """ETAGE on noisy images, with the same gates on both sides. Each side is a process of its own."""
+        preprocessing = self.classifier.encoder.preprocessing
+        noisy = (corrupt(Image.open(f).convert("RGB"), "gaussian_noise", 5, 0, preprocessing) for f in self.files[:128])
+        np.save(pixels := self.work / "pixels.npy", np.stack([preprocessing.pixels(image) for image in noisy]))
+        script = sys.executable, HERE / "etage_loop.py", self.model, ",".join(self.classes), pixels
+        sides = ["fp32", "ours", *["bf16"] * ("bf16" in cpu_precisions())]
+        peaks = {side: command(*script, side, self.work / f"{side}.npz")[1] for side in sides}
+        runs = {side: np.load(self.work / f"{side}.npz") for side in sides}
+        for side in set(sides) - {"ours"}:
+            show(f"`etage` against the literal loop in {side}, per image", "ms", runs[side]["ms"], runs["ours"]["ms"])
+            show(f"`etage` against the literal loop in {side}, peak memory", "MiB", peaks[side], peaks["ours"])
+            same = (runs[side]["labels"] == runs["ours"]["labels"]).mean()
+            print(f"| Images past all gates; same label {same:.0%} | {runs[side]['kept']} | {runs['ours']['kept']} | |")
+
     def memory(self):
         """With a tiny random model, since the real one would take most of an hour."""
         sys.path.append(str(HERE.parent / "tests"))
@@ -213,7 +228,7 @@ class Bench:
 
 
 if __name__ == "__main__":
-    parts = ["folder", "large", "latency", "encoder", "caches", "memory", "corruptions", "evaluation"]
+    parts = ["folder", "large", "latency", "encoder", "caches", "memory", "corruptions", "evaluation", "gradients"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
