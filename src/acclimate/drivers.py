@@ -65,7 +65,7 @@ class FeatureDriver:
 
     def from_features(self, features: Floats, learn: bool) -> Prediction:
         views, judge = np.atleast_2d(features), self._judge
-        similarity = self.method.head.similarity(self.method.head.logits(views[0]))
+        similarity = self.method.similarity(views[0])
 
         def step(learn: bool) -> Prediction:
             return judge.predict(softmax(self.method.step(views[None], learn)[0]), similarity)
@@ -89,12 +89,9 @@ class PixelDriver:
     @classmethod
     def over(cls, encoder: Any, head: Head, judge: Judge, name: str, options: dict[str, Any]) -> "PixelDriver":
         """Adapt the tower of a PyTorch encoder, under the head."""
-        import torch
-
         from acclimate.encoders.pytorch import DTYPES, HeadedTower
         from acclimate.methods.gradient import GRADIENT_METHODS, Network
 
-        torch.set_num_threads(encoder.threads)
         module = HeadedTower(encoder.tower.tower, head).to(encoder.device)
         network = Network(module, encoder.tower.standardise, DTYPES[encoder.precision])
         return cls(GRADIENT_METHODS[name](network, **options), head, judge, encoder.batch_size)

@@ -1,5 +1,6 @@
 import itertools
 import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -82,7 +83,10 @@ def classify(
         stack.enter_context(_explain_interruption(output))
         paths, ahead = itertools.tee(files)
         answers = zip(paths, classifier.predict_many(ahead), strict=True)
-        with open_table(output, prediction_columns(top)) as write, closing(track(answers, "Labelling", total)) as steps:
+        # Rows on the terminal show the progress themselves, and a bar would be drawn through them.
+        quiet = output is None and sys.stdout.isatty()
+        steps = answers if quiet else stack.enter_context(closing(track(answers, "Labelling", total)))
+        with open_table(output, prediction_columns(top)) as write:
             for path, prediction in steps:
                 write(prediction_row(path, prediction, top))
                 if prediction.error:

@@ -38,9 +38,8 @@ def track(steps: Iterable[Any], description: str, total: int) -> Generator[Any, 
 
         label = progress.TextColumn("{task.description}", markup=False)
         columns = label, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
-        # Rows for the same terminal are printed above the bar. Rows for a pipe must be left alone.
         console = Console(stderr=True, soft_wrap=True)
-        with progress.Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
             yield from bar.track(steps, total, description=_printable(description))
         return
     last = time.monotonic()

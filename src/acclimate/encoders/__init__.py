@@ -42,12 +42,12 @@ def open_encoder(
     if gradients and precision in ("int8", "fp16"):
         raise ModelError(f"Gradient methods cannot run in {precision}. Use precision auto, bf16 or fp32.")
     device = "cpu" if (device, precision) == ("auto", "int8") else choose_device(device)
-    threads = threads or available_cores()
-    lanes = min(threads, _MAX_LANES)
+    cores = threads or available_cores()
+    lanes = min(cores, _MAX_LANES)
     settings: dict[str, Any] = {
         "preprocessing": checkpoint.preprocessing,
         "device": device,
-        "threads": threads,
+        "threads": cores,
         "batch_size": batch_size
         or (_IMAGES_PER_LANE * lanes if device == "cpu" and not gradients else LARGE_BATCH_SIZE),
     }
@@ -57,8 +57,12 @@ def open_encoder(
     if precision == "int8":
         raise ModelError("int8 runs on the CPU only. Use device cpu, or precision auto.")
 
+    import torch
+
     from acclimate.encoders.pytorch import TorchEncoder
 
+    if threads:  # The setting is the whole process's, so it is left alone unless asked for.
+        torch.set_num_threads(threads)
     if precision == "auto" and gradients:
         precision = "bf16" if device != "cpu" or "bf16" in cpu_ladder("other") else "fp32"
     elif precision == "auto":

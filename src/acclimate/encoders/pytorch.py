@@ -68,6 +68,5 @@ class TorchEncoder(Encoder):
         autocast = torch.autocast(self.device.partition(":")[0], DTYPES[self.precision], enabled=lowered)
         # One batch already fills the device, so concurrent callers take turns.
         with self._turn, torch.inference_mode(), autocast:
-            torch.set_num_threads(self.threads)
             features: Floats = self.tower(torch.tensor(pixels, device=self.device)).float().cpu().numpy()
         return features

@@ -3,6 +3,8 @@
 import functools
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,11 +75,21 @@ class Method(Configurable, ABC):
         if not np.isfinite(images).all():
             raise InputError("The features hold NaN or infinity. Leave those images out.")
         logits = np.empty((len(images), classes), np.float32)
-        # BLAS's idle threads spin, taking cores from the encoder, and these products are too small for them.
-        with _BLAS_SETTINGS, _blas_libraries(type(self)).limit(limits=1):
+        with self._one_thread():
             for row, allowed in enumerate(np.broadcast_to(learn, len(images))):
                 logits[row] = self._answer(ZeroShot.of(images[row].reshape(-1, width), self.head), bool(allowed))
         return logits
+
+    def similarity(self, feature: Floats) -> float:
+        """The cosine with the nearest class text, which no adaptation changes."""
+        with self._one_thread():
+            return self.head.similarity(self.head.logits(feature))
+
+    @contextmanager
+    def _one_thread(self) -> Iterator[None]:
+        """After a product, BLAS's other threads spin on the cores that the encoder needs, and halve its speed."""
+        with _BLAS_SETTINGS, _blas_libraries(type(self)).limit(limits=1):
+            yield
 
     def reset(self) -> None:
         """Forget everything that was learned."""

@@ -155,7 +155,7 @@ def resolve(model: str | os.PathLike[str]) -> Checkpoint:
         name = str(folder)
         if not (folder / _CONFIG_FILE).exists() and (folder / _TIMM_CONFIG_FILE).exists():
             config_file = _TIMM_CONFIG_FILE
-    record_path = _record_path(repository or name)
+    record_path = _record_path(repository or name, config_file)
     record = known.metadata if (known := read_cached(record_path)) else {}
     if repository is None:
         weights = _find_weights(Path(name))
@@ -172,12 +172,12 @@ def resolve(model: str | os.PathLike[str]) -> Checkpoint:
 
 def resolve_known(name: str) -> Checkpoint | None:
     """A built-in model, if that needs no download."""
-    known = read_cached(_record_path(MODELS[name]))
+    known = read_cached(_record_path(MODELS[name], _CONFIG_FILE))
     return resolve(name) if known and _downloaded(known.metadata, _CONFIG_FILE) else None
 
 
-def _record_path(origin: str) -> Path:
-    return cache_folder() / "models" / f"{fingerprint(origin)}.safetensors"
+def _record_path(origin: str, config_file: str) -> Path:
+    return cache_folder() / "models" / f"{fingerprint(origin, config_file)}.safetensors"
 
 
 def _find_weights(folder: Path) -> Path:

@@ -44,7 +44,6 @@ def train_encoder(
     dataset = source.open(dataset)
     checkpoint = source.checkpoint
     runtime = open_encoder(checkpoint, source.precision, source.device, source.threads, source.batch_size, True)
-    torch.set_num_threads(runtime.threads)
     drawn = draw(dataset, dataset.samples, len(dataset.samples), [seed], set(), decodable=True)
     cut = math.ceil(validation * len(drawn))
     held, training = drawn[:cut], drawn[cut:]
