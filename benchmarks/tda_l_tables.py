@@ -18,7 +18,8 @@ def print_table(title, rows, cell):
     for dataset in datasets:
         cells = [f"{mean(groups[dataset, m]):.1f}" if (dataset, m) in groups else "-" for m in methods]
         print(f"| {dataset} | {' | '.join(cells)} |")
-    complete = [dataset for dataset in datasets if all((dataset, method) in groups for method in methods)]
+    first = [method for method in methods if (datasets[0], method) in groups]
+    complete = [dataset for dataset in datasets if all((dataset, method) in groups for method in first)]
     for name, chosen in {f"Mean of {len(part)} sets": part for part in (complete, datasets) if part}.items():
         columns = [[groups.get((dataset, method)) for dataset in chosen] for method in methods]
         print(f"| {name} | {' | '.join(f'{mean(map(mean, c)):.1f}' if all(c) else '-' for c in columns)} |")

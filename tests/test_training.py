@@ -114,7 +114,7 @@ def test_coop_learns_and_deploys_as_validated(source, model, colours, tmp_path):
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_a_fine_tuned_encoder_deploys_on_both_paths(model, colours, files, adapter_file, tmp_path, precision):
-    trained = train_encoder(colours, Source(model=model, batch_size=32, precision="fp32"), epochs=4)
+    trained = train_encoder(colours, Source(model=model, batch_size=32, precision="fp32"), epochs=10)
     classifier = Classifier(list(COLOURS), model, weights=[trained], precision=precision)
     assert accuracy(classifier, files) > 0.9 > 0.6 > accuracy(Classifier(list(COLOURS), model), files)
     classifier.save(tmp_path / "state")

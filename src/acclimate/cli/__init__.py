@@ -1,6 +1,7 @@
 """The `acclimate` command. Each file parses, calls the library and prints; heavy imports wait for use."""
 
 import io
+import os
 import signal
 import sys
 from typing import Annotated
@@ -37,6 +38,7 @@ def _root(
 def main() -> None:
     """Exit status: 0 all done, 1 done but some inputs failed, 2 nothing could be done, 130 interrupted."""
     Image.MAX_IMAGE_PIXELS = None  # Our own limit applies, which admits 200-megapixel phone photos.
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # A failed download gets our one sentence, not each retry.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -129,6 +129,7 @@ def encoder(
     output: Output,
     epochs: Annotated[int | None, Option(help="Default: 1.")] = None,
     learning_rate: Annotated[float | None, Option(help="Default: 0.001.")] = None,
+    clip: Annotated[float | None, Option(help="The gradient's largest norm; 0 for none. Default: 10.")] = None,
     batch_size: Annotated[int | None, Option(help="Images per step. Default: 128.")] = None,
     validation: Annotated[float | None, Option(help="The share of the images to validate on. Default: 0.2.")] = None,
     seed: Seed = None,
@@ -146,7 +147,7 @@ def encoder(
     source = _source(context.params, output)
     from acclimate.training import train_encoder
 
-    settings = shared.given(epochs=epochs, learning_rate=learning_rate, validation=validation, seed=seed)
+    settings = shared.given(epochs=epochs, learning_rate=learning_rate, clip=clip, validation=validation, seed=seed)
     _save(train_encoder(dataset, source, **settings), output, "")
 
 
@@ -174,4 +175,6 @@ def _save(trained: "Trained", output: Path, method_option: str) -> None:
     before, after = report.pop("frozen_accuracy"), report.pop("validation_accuracy")
     say(f"Validation accuracy: {before:.1%} frozen, {after:.1%} trained")
     say(", ".join(f"{key} {value}" for key, value in report.items() if key != "datasets"))
+    if report.get("epoch") == 0:
+        say("No epoch beat the untrained start, so that was kept. Try more images or a lower --learning-rate.")
     say(f"Wrote {output}. Use it with --model {trained.model} {method_option}--weights {output}")

@@ -96,9 +96,11 @@ class _Runner:
 
         groups = list(pool.streams())
         jobs = list(itertools.product(groups, entrants))
+        # A gradient method's run takes minutes, so each shows its own progress instead.
+        steps = jobs if self.protocol.gradients else self.track(jobs, f"Running {dataset.name}", len(jobs))
         runs = [
             [self._run(pool, stream, contender, classifier) for stream in streams]
-            for streams, (contender, classifier) in self.track(jobs, f"Running {dataset.name}", len(jobs))
+            for streams, (contender, classifier) in steps
         ]
         if self.protocol.timing:
             for place, (_, classifier) in enumerate(self.track(entrants, f"Timing {dataset.name}", len(entrants))):
@@ -178,7 +180,8 @@ class _Runner:
             predictions = (classifier.predict_features(self.store.read(*frame)) for frame in frames)
         else:
             pixels = (treatment.pixels(sample, classifier.encoder.preprocessing) for sample, treatment in frames)
-            predictions = classifier.predict_pixels(pixels)
+            title = f"{classifier.method_name} on {stream.corruption}, {stream.order}"
+            predictions = self.track(classifier.predict_pixels(pixels), title, len(frames))
         for place, prediction in enumerate(predictions):
             probabilities[place] = prediction.probabilities
             predicted[place] = -1 if prediction.index is None else prediction.index
@@ -201,7 +204,9 @@ class _Runner:
         path = self.folder / f"{key}.safetensors"
         if (kept := read_cached(path)) is None:
             # Time a cache method with its caches in use. A gradient method has none, and is slow to replay.
-            self._play(stream, classifier, _WARM_UP_IMAGES if classifier.method_name in METHODS else 0)
+            classifier.reset()
+            if classifier.method_name in METHODS:
+                self._play(stream, classifier, _WARM_UP_IMAGES)
             kept = Stored("timing", {}, timing.measure(classifier, samples))
             kept.write(path)
         return dict(kept.metadata)

@@ -28,15 +28,18 @@ def train_encoder(
     *,
     epochs: int = 1,
     learning_rate: float = 1e-3,
+    clip: float = 10.0,
     validation: float = 0.2,
     seed: int = 0,
 ) -> Trained:
     """Plain SGD on the cross-entropy, without augmentation. The epoch with the lowest validation loss is kept.
 
-    A step takes the source's `batch_size`, by default 128. BatchNorm keeps its trained statistics.
+    A step takes the source's `batch_size`, by default 128. BatchNorm keeps its trained statistics. The
+    gradient's norm is cut to `clip`, unless that is 0: on CLIP it starts near 200, and such steps undo the model.
     """
     require_range("epochs", epochs, 1)
     require_range("learning_rate", learning_rate, 0, 1)
+    require_range("clip", clip, 0)
     require_range("validation", validation, 0.01, 0.9)
     source = source or Source()
     if source.weights:
@@ -77,10 +80,13 @@ def train_encoder(
             optimiser.zero_grad()
             for logits, labels in passes(batch):
                 (cross_entropy(logits, labels, reduction="sum") / len(batch)).backward()
+            if clip:
+                torch.nn.utils.clip_grad_norm_(tower.parameters(), clip)
             optimiser.step()
         if (candidate := validate())[0] > best[0]:
             best, best_epoch = candidate, epoch
 
-    report = {"epochs": epochs, "epoch": best_epoch, "learning_rate": learning_rate, "batch_size": size, "seed": seed}
+    report = {"epochs": epochs, "epoch": best_epoch, "learning_rate": learning_rate, "batch_size": size}
+    report |= {"clip": clip, "seed": seed}
     accuracies = {"frozen_accuracy": before, "validation_accuracy": best[1]}
     return source.result("encoder", best[2], [dataset], [frozenset(s.digest for s in drawn)], {}, report | accuracies)
