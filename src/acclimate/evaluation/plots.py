@@ -82,7 +82,8 @@ def gates_figure(survey: Tensors) -> str:
         ("stopped by the gradient gate", rejected, {"color": "black", "marker": "o", "fillstyle": "none", "ms": 9}),
     ):
         axes.plot(survey["entropy"][chosen], survey["plpd"][chosen], linestyle="", label=label, **cast(Any, style))
-    axes.set(xlim=(0, 1.05 * max(survey["entropy"].max(), min(1.3 * max_entropy, 7))), ylim=(-0.65, 1.2))
+    axes.set(xlim=(0, 1.05 * max(survey["entropy"].max(), min(1.3 * max_entropy, 7))))
+    axes.set_ylim(min(-0.25, survey["plpd"].min() - 0.2), 1.2)
     axes.axvline(max_entropy, color="0.5", linewidth=0.8)
     axes.axhline(min_plpd, color="0.5", linewidth=0.8)
     for number, (left, top) in enumerate(((False, False), (False, True), (True, False), (True, True)), start=1):
