@@ -103,7 +103,8 @@ def classify(
     seconds, encoder = time.perf_counter() - start, classifier.encoder
     answered, abstained = counts.total(), counts.pop(None, 0)
     say(
-        f"{answered + failed:,} images: {answered - abstained:,} labelled, {abstained:,} abstained, {failed:,} failed, "
+        f"{answered + failed:,} image{'s' * (answered + failed > 1)}: "
+        f"{answered - abstained:,} labelled, {abstained:,} abstained, {failed:,} failed, "
         f"in {seconds:.1f} s ({answered / seconds:.1f} images/s; {classifier.method_name}, {encoder})"
     )
     if counts:
