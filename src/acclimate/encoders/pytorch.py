@@ -15,6 +15,12 @@ from acclimate.types import Floats, Head, Pixels
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
+def autocast(encoder: Encoder) -> torch.autocast:
+    """Run a block at the encoder's precision, on its kind of device."""
+    lowered = encoder.precision != "fp32"
+    return torch.autocast(encoder.device.partition(":")[0], DTYPES[encoder.precision], enabled=lowered)
+
+
 class PixelTower(nn.Module):
     """An image tower that takes uint8 (n, size, size, 3) and standardises it where it runs."""
 
@@ -64,9 +70,7 @@ class TorchEncoder(Encoder):
         self._turn = threading.Lock()
 
     def _forward(self, pixels: Pixels, concurrent: bool) -> Floats:
-        lowered = self.precision != "fp32"
-        autocast = torch.autocast(self.device.partition(":")[0], DTYPES[self.precision], enabled=lowered)
         # One batch already fills the device, so concurrent callers take turns.
-        with self._turn, torch.inference_mode(), autocast:
+        with self._turn, torch.inference_mode(), autocast(self):
             features: Floats = self.tower(torch.tensor(pixels, device=self.device)).float().cpu().numpy()
         return features

@@ -47,8 +47,7 @@ def stream_figure(comparison: Comparison) -> str:
         calibration.plot(100 * confidence[shown], 100 * accuracy[shown], ".-", color=colour)
     along.set(title="Accuracy along the stream", xlabel="Images seen", ylabel=f"Last {window:,} images (%)")
     calibration.set(title="Reliability", xlabel="Confidence (%)", ylabel="Accuracy (%)")
-    figure.legend(loc="outside right center")
-    return _data_url(figure)
+    return _finish(figure)
 
 
 @rc_context(_STYLE)
@@ -64,8 +63,7 @@ def latency_figure(comparisons: Sequence[Comparison]) -> str:
     slowest = max(entry.row["latency_median_ms"] for entry in first.entries)
     axes.set(title="Accuracy against latency", xlabel="Median latency of a batch (ms)", xlim=(0, 1.15 * slowest))
     axes.set_ylabel("Mean accuracy (%)")
-    figure.legend(loc="outside right center")
-    return _data_url(figure)
+    return _finish(figure)
 
 
 @rc_context(_STYLE)
@@ -93,8 +91,7 @@ def gates_figure(survey: Tensors) -> str:
         text = f"Area {number}: {inside.sum()} images{right}"
         axes.text(*place, text, transform=axes.transAxes, ha="left" if left else "right")
     axes.set(title="ETAGE's gates, before any update", xlabel="Entropy (nats)", ylabel="PLPD")
-    figure.legend(loc="outside right center")
-    return _data_url(figure)
+    return _finish(figure)
 
 
 @rc_context(_STYLE)
@@ -109,14 +106,15 @@ def batch_size_figure(comparison: Comparison) -> str:
     axes.set(title="Accuracy against batch size", xlabel="Batch size", ylabel="Accuracy (%)", xscale="log")
     axes.set_xticks(comparison.batch_sizes, list(map(str, comparison.batch_sizes)))
     axes.minorticks_off()
-    figure.legend(loc="outside right center")
-    return _data_url(figure)
+    return _finish(figure)
 
 
 def _colour(place: int, entry: Entry) -> tuple[float, ...]:
     return colormaps["tab10"]((place - 1) % 10) if entry.verdict else (0, 0, 0)
 
 
-def _data_url(figure: Figure) -> str:
+def _finish(figure: Figure) -> str:
+    """Add the legend, and return the figure as a data URL."""
+    figure.legend(loc="outside right center")
     figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()

@@ -1,5 +1,6 @@
 """Choose a data set's images, encode them once under each corruption, and lay them out as streams."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -24,7 +25,7 @@ class Stream:
     labels: Integers
     frames: list[tuple[Sample, Treatment]]
 
-    @property
+    @functools.cached_property
     def identity(self) -> str:
         digests = np.array([sample.digest for sample, _ in self.frames])
         arrays = {"digests": digests, "images": self.images, "labels": self.labels}

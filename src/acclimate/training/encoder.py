@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from acclimate.encoders import open_encoder
-from acclimate.encoders.pytorch import DTYPES, HeadedTower, PixelTower
+from acclimate.encoders.pytorch import HeadedTower, PixelTower, autocast
 from acclimate.features import Treatment
 from acclimate.sources.benchmarks import DatasetInput
 from acclimate.sources.dataset import Sample
@@ -60,8 +60,7 @@ def train_encoder(
     def passes(samples: Sequence[Sample]) -> Iterator[tuple[Tensor, Tensor]]:
         for chunk in (samples[start : start + _CHUNK] for start in range(0, len(samples), _CHUNK)):
             pixels = np.concatenate([Treatment().pixels(sample, checkpoint.preprocessing) for sample in chunk])
-            lowered = runtime.precision != "fp32"
-            with torch.autocast(runtime.device.partition(":")[0], DTYPES[runtime.precision], enabled=lowered):
+            with autocast(runtime):
                 logits = network(tower.standardise(torch.tensor(pixels, device=runtime.device)))
             yield logits.float(), torch.tensor([sample.label for sample in chunk], device=runtime.device)
 
