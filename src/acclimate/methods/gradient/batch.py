@@ -58,14 +58,30 @@ class Batch:
             drops[places] -= logits.softmax(1).gather(1, predicted[places, None])[:, 0]
         return drops
 
-    def input_gradients(self, selection: Tensor) -> Tensor:
-        """The norm of each image's entropy gradient with respect to its own standardised pixels."""
+    def input_gradients(self, selection: Tensor, *, parameters_too: bool = False) -> Tensor:
+        """The norm of each image's entropy gradient with respect to its own standardised pixels.
+
+        With `parameters_too`, the same pass adds the gradient of the selection's mean entropy, as `backward` does.
+        """
         inputs = self.inputs.detach().requires_grad_()
-        norms = self.entropies.new_zeros(len(selection))
-        for places, logits in self.passes(selection, inputs):
-            (gradient,) = torch.autograd.grad(entropy(logits).sum(), inputs)
-            norms[places] = gradient[selection[places]].flatten(1).to(norms.dtype).norm(dim=1)
-        return norms
+        wanted = [inputs, *self.network.parameters.values()] if parameters_too else [inputs]
+        for _, logits in self.passes(selection, inputs):
+            (entropy(logits).sum() / len(selection)).backward(inputs=wanted)
+        if inputs.grad is None:
+            return self.entropies[:0]
+        return len(selection) * inputs.grad[selection].flatten(1).to(self.entropies.dtype).norm(dim=1)
+
+    def narrow(self, selection: Tensor, kept: Tensor) -> None:
+        """Turn the selection's mean gradient into that of the `kept` ones, by running the smaller part again."""
+        count, dropped = int(kept.sum()), selection[~kept]
+        gradients = [weight.grad for weight in self.network.parameters.values() if weight.grad is not None]
+        if len(dropped) >= count or not all(gradient.isfinite().all() for gradient in gradients):
+            self.network.module.zero_grad()
+            self.backward(selection[kept])
+        elif len(dropped):
+            for gradient in gradients:
+                gradient *= len(selection) / count
+            self.backward(dropped, self.entropies.new_full([len(dropped)], -len(dropped) / count))
 
 
 def shuffle_tiles(images: Tensor, tiles: int, random: torch.Generator) -> Tensor:

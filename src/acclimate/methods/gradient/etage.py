@@ -42,10 +42,13 @@ class Etage(ShapeGated):
     def _update(self, batch: Batch) -> None:
         selection, _ = self._shape_gate(batch, batch.below(self._margin(batch.classes)))
         if len(selection) and (self.max_gradient is not None or self.gradient_ratio):
-            norms = batch.input_gradients(selection)
-            selection = selection[norms < self._limit(norms)]
+            norms = batch.input_gradients(selection, parameters_too=True)
+            passed = norms < self._limit(norms)
+            batch.narrow(selection, passed)
+            selection = selection[passed]
+        else:
+            batch.backward(selection)
         self.counts["gradient gate"] += len(selection)
-        batch.backward(selection)
         self._descend()
 
     def survey(self, images: ArrayLike) -> Tensors:
