@@ -2,17 +2,18 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from acclimate import methods
-from acclimate.drivers import FeatureDriver, Judge, PixelDriver
+from acclimate.drivers import FeatureDriver, Judge, PictureSource, PixelDriver, unfiltered
 from acclimate.encoders import open_encoder
-from acclimate.encoders.pipeline import Render, attempt, encode_all
+from acclimate.encoders.pipeline import attempt, encode_all
 from acclimate.imaging.decode import ImageInput, decode
-from acclimate.imaging.views import MAX_VIEWS, make_views, needed_side
+from acclimate.imaging.filters import Picture
+from acclimate.imaging.views import MAX_VIEWS, needed_side
 from acclimate.models.checkpoint import DEFAULT_MODEL, Checkpoint, resolve
 from acclimate.models.heads import class_head
 from acclimate.models.prompts import Classes, ClassesInput, check_classes, check_templates
@@ -34,7 +35,7 @@ class Classifier:
         templates: Prompts with `{}` for the class, or names of ensembles.
         clean_images: Unlabelled images like the model's training ones, for `eata`'s Fisher term.
         head: Class weights to use in place of those made from the text.
-        views: Augmented views per image, of which the most certain tenth is pooled.
+        views: Augmented views per image, of which the most certain tenth is pooled. They are not filtered.
         min_confidence: Abstain, and learn nothing, below this probability.
         min_similarity: The same below this cosine with the nearest class. It alone can reject an image
             that shows none of the classes.
@@ -73,6 +74,8 @@ class Classifier:
         gradients = method not in methods.METHODS
         if gradients and views > 1:
             raise InputError(f"The method {method} takes one view of each image. Leave views out.")
+        if method == "auto" and views > 1:
+            options["input_stage"] = False
         if clean_images is not None and not hasattr(methods.lookup(method), "use_clean_images"):
             raise InputError(f"The method {method} would ignore the clean images. They are for eata.")
         self.weights = load_all(weights)
@@ -100,7 +103,7 @@ class Classifier:
             self._driver = FeatureDriver(adapting, self.encoder, judge, views)
         self.method = self._driver.method
         if clean_images is not None and isinstance(self._driver, PixelDriver):
-            self._driver.use_clean_images(self._renders(clean_images, False, 1))
+            self._driver.use_clean_images(self._pictures(clean_images, False, 1))
         if not isinstance(model, Checkpoint):
             self.checkpoint.unload()
 
@@ -109,7 +112,7 @@ class Classifier:
 
         The image is a path, a file's bytes, a PIL image or a uint8 array: RGB, unless `bgr` says otherwise.
         """
-        return self._driver.one(self._pixels(image, bgr, self.views), learn)
+        return self._driver.one(self._picture(image, bgr, self.views), learn)
 
     def predict_many(
         self, images: Iterable[ImageInput], *, learn: bool = True, bgr: bool = False
@@ -118,20 +121,25 @@ class Classifier:
 
         Encoding reads ahead, but an image is learned from only as its prediction is handed out.
         """
-        return self._driver.many(self._renders(images, bgr, self.views), learn)
+        return self._driver.many(self._pictures(images, bgr, self.views), learn)
 
     def predict_pixels(self, images: Iterable[Pixels], *, learn: bool = True) -> Iterator[Prediction]:
         """As `predict_many`, for images that are already the encoder's size: uint8 (views, size, size, 3)."""
-        return self._driver.many(images, learn)
+        return self._driver.many((Picture(pixels, self.encoder.preprocessing) for pixels in images), learn)
 
     def predict_features(self, features: Floats, *, learn: bool = True) -> Prediction:
         """Answer one image from its unit features, (d,) or (views, d)."""
         return self._driver.from_features(features, learn)
 
+    def predict_versions(self, features: Callable[[Sequence[int]], Floats], *, learn: bool = True) -> Prediction:
+        """Answer one image, given a function from chains of filters to its features, (chains, views, d)."""
+        return self._driver.from_versions(features, learn)
+
     def embed(self, images: Iterable[ImageInput], *, bgr: bool = False) -> Floats:
         """(n, d) float32 unit features from the frozen encoder. Raises ImageError on a bad image."""
         rows: list[Floats] = [np.empty((0, self.head.weights.shape[1]), np.float32)]
-        for index, features in enumerate(encode_all(self.encoder, self._renders(images, bgr, views=1))):
+        renders = (functools.partial(unfiltered, source) for source in self._pictures(images, bgr, views=1))
+        for index, features in enumerate(encode_all(self.encoder, renders)):
             if isinstance(features, ImageError):
                 raise ImageError(f"Image {index}: {features}") from features
             rows.append(features)
@@ -180,16 +188,16 @@ class Classifier:
         with self._driver.lock:
             return State(settings, self.checkpoint.identity, self.head, self.weights, self.method.state_dict())
 
-    def _pixels(self, image: ImageInput, bgr: bool, views: int) -> Pixels:
+    def _picture(self, image: ImageInput, bgr: bool, views: int) -> Picture:
         preprocessing = self.encoder.preprocessing
-        return make_views(decode(image, needed_side=needed_side(preprocessing, views), bgr=bgr), preprocessing, views)
+        return Picture.of(decode(image, needed_side=needed_side(preprocessing, views), bgr=bgr), preprocessing, views)
 
-    def _renders(self, images: Iterable[ImageInput], bgr: bool, views: int) -> Iterator[Render]:
+    def _pictures(self, images: Iterable[ImageInput], bgr: bool, views: int) -> Iterator[PictureSource]:
         if isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
             raise InputError("Expected several images. Put a single one in a list, or use `predict`.")
 
-        def plan(image: ImageInput) -> Render:
-            render = functools.partial(self._pixels, image, bgr, views)
+        def plan(image: ImageInput) -> PictureSource:
+            render = functools.partial(self._picture, image, bgr, views)
             # A caller may reuse an array or close a PIL image as soon as we ask for the next one.
             return render if isinstance(image, str | bytes | os.PathLike) else attempt(render)
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from acclimate.encoders import Encoder
 from acclimate.encoders.pipeline import encode_all
+from acclimate.imaging.filters import NO_FILTER, Picture
 from acclimate.imaging.preprocess import Preprocessing
-from acclimate.imaging.views import make_views, needed_side, random_crop
+from acclimate.imaging.views import needed_side, random_crop
 from acclimate.sources.dataset import Sample
 from acclimate.storage import cache_folder
 from acclimate.types import Floats, ImageError, InputError, Pixels
@@ -41,6 +42,7 @@ class Treatment:
     severity: int = 0
     views: int = 1
     training_crops: bool = False
+    chain: int = NO_FILTER
 
     def pixels(self, sample: Sample, preprocessing: Preprocessing) -> Pixels:
         image = sample.image(needed_side(preprocessing, self.views + self.training_crops))
@@ -54,11 +56,11 @@ class Treatment:
         if self.training_crops:
             random = np.random.default_rng(sample.digest)
             return np.stack([np.asarray(random_crop(image, preprocessing.size, random)) for _ in range(self.views)])
-        return make_views(image, preprocessing, self.views)
+        return Picture.of(image, preprocessing, self.views).filtered(self.chain)
 
     @functools.cached_property
     def key(self) -> str:
-        return f"{_RECIPE}/{self.corruption}/{self.severity}/{self.views}/{self.training_crops:d}"
+        return f"{_RECIPE}/{self.corruption}/{self.severity}/{self.views}/{self.training_crops:d}/{self.chain}"
 
 
 class FeatureStore:
@@ -79,7 +81,7 @@ class FeatureStore:
     def close(self) -> None:
         self._database.close()
 
-    def fill(self, samples: Sequence[Sample], treatment: Treatment, description: str) -> dict[int, str]:
+    def fill(self, samples: Sequence[Sample], treatment: Treatment, description: str = "") -> dict[int, str]:
         """Encode what is not stored yet. Returns the errors of unreadable samples, by index."""
         errors, missing = {}, []
         for index, sample in enumerate(samples):
@@ -91,7 +93,8 @@ class FeatureStore:
         if not missing:
             return errors
         renders = (functools.partial(treatment.pixels, samples[index], self.encoder.preprocessing) for index in missing)
-        encoded = self._track(encode_all(self.encoder, renders, treatment.views), description, len(missing))
+        track = self._track if description else untracked
+        encoded = track(encode_all(self.encoder, renders, treatment.views), description, len(missing))
         outcomes = zip(missing, encoded, strict=True)
         while chunk := list(itertools.islice(outcomes, max(1, _ROWS_PER_COMMIT // treatment.views))):
             with self._database:
@@ -102,6 +105,14 @@ class FeatureStore:
                         row = treatment.key, samples[index].digest, features.tobytes()
                         self._database.execute("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", row)
         return errors
+
+    def versions(self, frames: Sequence[tuple[Sample, Treatment]], chains: Sequence[int]) -> Floats:
+        """(chains, views, d) for the first frame. A chain that is not stored is encoded for all the frames."""
+        sample, treatment = frames[0]
+        for chain in chains:
+            if self._find("1", sample, replace(treatment, chain=chain)) is None:
+                self.fill([sample for sample, other in frames if other == treatment], replace(treatment, chain=chain))
+        return np.stack([self.read(sample, replace(treatment, chain=chain)) for chain in chains])
 
     def read(self, sample: Sample, treatment: Treatment) -> Floats:
         """(views, d), for a sample that `fill` has stored."""

@@ -33,7 +33,7 @@ def classify(
     top: Annotated[int, Option(min=1, help="Report this many classes for each image.")] = 1,
     sort_into: Annotated[Path | None, Option(help="Also copy each file into a folder per label here.")] = None,
     link: Annotated[bool, Option("--link", help="Sort by symbolic links, not copies.")] = False,
-    method: Annotated[str | None, Option(help="See `acclimate info`. Default: frozen.")] = None,
+    method: Annotated[str | None, Option(help="See `acclimate info`. Default: auto.")] = None,
     option: shared.MethodOptions = None,
     weights: shared.Weights = None,
     clean_images: Annotated[Path | None, Option(help="A folder of clean images, for eata's Fisher term.")] = None,

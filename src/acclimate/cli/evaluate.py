@@ -16,7 +16,9 @@ def evaluate(
     methods: Annotated[
         list[str] | None,
         Option(
-            "--methods", "--method", help="Between commas; see `acclimate info`, plus coop. Default: frozen,tda,dota."
+            "--methods",
+            "--method",
+            help="Between commas; see `acclimate info`, plus coop. Default: frozen,auto,tda,dota.",
         ),
     ] = None,
     corruptions: Annotated[list[str] | None, Option(help="Names, clean, or all. Default: clean.")] = None,

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from queue import SimpleQueue
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from acclimate.types import Floats, ImageError, Pixels
 Render = Callable[[], Pixels] | Pixels | ImageError
 """One image's (views, size, size, 3) pixels or its error, or a function that a worker calls to get them."""
 
+_Made = TypeVar("_Made")
 _Reply = SimpleQueue[list[Floats | ImageError] | BaseException]
 _MAX_WORKERS = 24
 
@@ -48,7 +50,7 @@ def encode_all(encoder: Encoder, renders: Iterable[Render], views: int = 1) -> I
         raise failure
 
 
-def attempt(render: Render) -> Pixels | ImageError:
+def attempt(render: Callable[[], _Made] | _Made | ImageError) -> _Made | ImageError:
     try:
         return render() if callable(render) else render
     except ImageError as error:
@@ -100,6 +102,6 @@ def _receive(reply: _Reply) -> list[Floats | ImageError]:
 def _encode_batch(encoder: Encoder, batch: list[Render]) -> list[Floats | ImageError]:
     rendered = [attempt(render) for render in batch]
     readable = [pixels for pixels in rendered if not isinstance(pixels, ImageError)]
-    features = np.split(encoder.encode(np.concatenate(readable), concurrent=True), len(readable)) if readable else []
-    remaining = iter(features)
+    ends = np.cumsum([len(pixels) for pixels in readable])
+    remaining = iter(np.split(encoder.encode(np.concatenate(readable), concurrent=True), ends) if readable else [])
     return [item if isinstance(item, ImageError) else next(remaining) for item in rendered]

@@ -49,7 +49,7 @@ class Protocol:
     The rest are a Classifier's arguments.
     """
 
-    methods: Sequence[str] = (BASELINE, "tda", "dota")
+    methods: Sequence[str] = (BASELINE, "auto", "tda", "dota")
     corruptions: Sequence[str] = ()
     severity: int = 5
     orders: Sequence[str] = ("shuffled",)

@@ -7,7 +7,7 @@ import logging
 import os
 import platform
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
@@ -22,12 +22,12 @@ from acclimate.evaluation import metrics, timing
 from acclimate.evaluation.protocol import Contender, Protocol
 from acclimate.evaluation.results import COLUMNS, Comparison, Evaluation, Run
 from acclimate.evaluation.streams import Pool, Stream
-from acclimate.features import CLEAN, FeatureStore, Track, untracked
-from acclimate.methods import METHODS
+from acclimate.features import CLEAN, FeatureStore, Track, Treatment, untracked
+from acclimate.methods import METHODS, Method
 from acclimate.models.checkpoint import Checkpoint, resolve
 from acclimate.outputs.table import open_table
 from acclimate.sources.benchmarks import DatasetInput, open_dataset
-from acclimate.sources.dataset import Dataset
+from acclimate.sources.dataset import Dataset, Sample
 from acclimate.storage import Stored, checksum, fingerprint, read_cached, require_writable, write_text
 from acclimate.trained import fit_model
 from acclimate.types import InputError, Prediction, Tensors
@@ -38,6 +38,7 @@ _PACKAGES = ("acclimate", "numpy", "open_clip_torch", "openvino", "pillow", "sci
 _WARM_UP_IMAGES = 2_000
 _TIMED_FILES = 64
 _SURVEYED = 128
+_FILTERED_AHEAD = 32
 
 
 def evaluate(
@@ -177,7 +178,7 @@ class _Runner:
         predicted = np.empty(len(frames), np.int64)
         predictions: Iterable[Prediction]
         if classifier.method_name in METHODS:
-            predictions = (classifier.predict_features(self.store.read(*frame)) for frame in frames)
+            predictions = predict_stored(classifier, self.store, frames)
         else:
             pixels = (treatment.pixels(sample, classifier.encoder.preprocessing) for sample, treatment in frames)
             title = f"{classifier.method_name} on {stream.corruption}, {stream.order}"
@@ -210,6 +211,15 @@ class _Runner:
             kept = Stored("timing", {}, timing.measure(classifier, samples))
             kept.write(path)
         return dict(kept.metadata)
+
+
+def predict_stored(
+    classifier: Classifier, store: FeatureStore, frames: list[tuple[Sample, Treatment]]
+) -> Iterator[Prediction]:
+    """Drive a forward-only method from stored features, adding those of the filters that it asks for."""
+    for place in range(len(frames)):
+        ahead = frames[place : place + (cast(Method, classifier.method).horizon() or _FILTERED_AHEAD)]
+        yield classifier.predict_versions(functools.partial(store.versions, ahead))
 
 
 def _identity(classifier: Classifier) -> list[object]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from acclimate.methods.auto import Auto
 from acclimate.methods.base import Method
 from acclimate.methods.dota import Dota
 from acclimate.methods.frozen import Frozen
@@ -17,6 +18,7 @@ from acclimate.types import Head, InputError, Tensors, require_choice
 __all__ = ["DEFAULT_METHOD", "METHODS", "Method", "all_methods", "check_options", "create", "lookup", "require_weights"]
 
 METHODS: dict[str, type[Method]] = {
+    "auto": Auto,
     "frozen": Frozen,
     "tda": Tda,
     "tda-l": TdaL,
@@ -25,8 +27,7 @@ METHODS: dict[str, type[Method]] = {
 }
 """The forward-only methods. Those that need PyTorch are in `acclimate.methods.gradient`, which loads on use."""
 
-# Every other method can lose accuracy when few of the classes are present.
-DEFAULT_METHOD = "frozen"
+DEFAULT_METHOD = "auto"
 
 
 def all_methods() -> dict[str, type[Configurable]]:

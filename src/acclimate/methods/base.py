@@ -3,6 +3,7 @@
 import functools
 import threading
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,8 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
 
+from acclimate.imaging.filters import NO_FILTER
 from acclimate.methods.options import Configurable
-from acclimate.types import Floats, Head, InputError, Tensors, softmax
+from acclimate.types import Event, Floats, Head, InputError, Tensors, softmax
 
 _CONFIDENT_SHARE = 0.1
 _BLAS_SETTINGS = threading.Lock()
@@ -61,6 +63,7 @@ class Method(Configurable, ABC):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.events: deque[Event] = deque(maxlen=100)
         self.reset()
 
     def step(self, features: ArrayLike, learn: ArrayLike = True) -> Floats:
@@ -78,6 +81,19 @@ class Method(Configurable, ABC):
         with self._one_thread():
             for row, allowed in enumerate(np.broadcast_to(learn, len(images))):
                 logits[row] = self._answer(ZeroShot.of(images[row].reshape(-1, width), self.head), bool(allowed))
+        return logits
+
+    def plan(self) -> tuple[int, ...]:
+        """The chains of filters under which the next frame should be encoded. The first one answers."""
+        return (NO_FILTER,)
+
+    def horizon(self) -> int | None:
+        """For how many frames the plan is worth encoding ahead, if there is a limit."""
+        return None
+
+    def step_planned(self, versions: Floats, learn: bool) -> Floats:
+        """From one frame's features under each chain of the plan, (chains, views, d), to its logits."""
+        logits: Floats = self.step(versions[:1], learn)[0]
         return logits
 
     def similarity(self, feature: Floats) -> float:

@@ -69,7 +69,8 @@ class Batch:
             (entropy(logits).sum() / len(selection)).backward(inputs=wanted)
         if inputs.grad is None:
             return self.entropies[:0]
-        return len(selection) * inputs.grad[selection].flatten(1).to(self.entropies.dtype).norm(dim=1)
+        norms: Tensor = inputs.grad[selection].flatten(1).to(self.entropies.dtype).norm(dim=1)
+        return len(selection) * norms
 
     def narrow(self, selection: Tensor, kept: Tensor) -> None:
         """Turn the selection's mean gradient into that of the `kept` ones, by running the smaller part again."""

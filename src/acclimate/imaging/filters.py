@@ -1,0 +1,187 @@
+"""Filters that restore what cameras do to pictures, and chains of them.
+
+A chain is a bit mask over `FILTERS`, which are applied in their order. A filter that finds nothing to mend
+returns its argument, so that trying it needs no pass of the encoder.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageFilter, ImageStat
+
+from acclimate.imaging.preprocess import Preprocessing
+from acclimate.imaging.views import make_views
+from acclimate.types import Floats, Pixels
+
+NO_FILTER = 0
+
+_FREQUENCIES = np.pi * np.arange(8, dtype=np.float32) / 8
+_DCT = np.cos(np.outer(_FREQUENCIES, np.arange(8, dtype=np.float32) + 0.5))
+_DCT /= np.linalg.norm(_DCT, axis=1, keepdims=True)
+_OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]], np.float32)  # Brightness, and two colour differences.
+_OPPONENT /= np.linalg.norm(_OPPONENT, axis=1, keepdims=True)
+_BLOCK_SHIFTS = ((0, 0), (4, 4), (2, 6), (6, 2), (1, 3), (5, 7), (3, 1), (7, 5))
+_USUAL_CONTRAST, _LARGEST_GAIN = 55, 20
+_USUAL_BRIGHTNESS = (80, 170)
+
+
+def median(image: Image.Image) -> Image.Image:
+    """Replace isolated black and white values by the median of their 3 x 3 neighbourhood."""
+    values = np.asarray(image)
+    for again in (False, True):  # Dense specks shield one another from a single pass.
+        middle = _median_of_nine(values)
+        specks = ((values < 3) | (values > 252)) & (np.maximum(values, middle) - np.minimum(values, middle) > 25)
+        if not again and np.count_nonzero(specks) < 0.005 * specks.size:
+            return image
+        values = values + specks * (middle - values)
+    return Image.fromarray(values)
+
+
+def denoise(image: Image.Image) -> Image.Image:
+    """As strong as the image's own noise requires."""
+    noise = noise_level(np.asarray(image))
+    return image if noise < 3 else _shrink_spectrum(image, 1.75 * noise, colour_blur=min(noise / 25, 3))
+
+
+def deblock(image: Image.Image) -> Image.Image:
+    """Smooth the block edges, ringing and colour patches of heavy compression."""
+    return _shrink_spectrum(image, 16, colour_blur=1)
+
+
+def levels(image: Image.Image) -> Image.Image:
+    """Stretch a flat image about each channel's mean."""
+    statistics = ImageStat.Stat(image)
+    gain = min(_USUAL_CONTRAST / max(float(np.mean(statistics.var)) ** 0.5, 1), _LARGEST_GAIN)
+    if gain < 1.1:
+        return image
+    means = np.array(statistics.mean)[:, None]
+    room = np.clip(means.mean(), *_USUAL_BRIGHTNESS) - means.mean()
+    return _look_up(image, means + room + gain * (np.arange(256) - means))
+
+
+def gamma(image: Image.Image) -> Image.Image:
+    """Bring a dark or washed-out image to a usual brightness: by exposure as far as that goes, then by gamma."""
+    counts = np.reshape(image.histogram(), (3, 256)).sum(axis=0)
+    shares = counts / counts.sum()
+    white = max(int(np.searchsorted(shares.cumsum(), 0.995)), 255 // _LARGEST_GAIN)
+    exposed = np.minimum(np.arange(256) / white, 1)
+    brightness = float(np.clip(shares @ exposed, 0.02, 0.98))
+    power = np.log(np.clip(255 * brightness, *_USUAL_BRIGHTNESS) / 255) / np.log(brightness)
+    if white > 200 and abs(power - 1) < 0.1:
+        return image
+    return _look_up(image, np.tile(255 * exposed ** np.clip(power, 0.5, 2), (3, 1)))
+
+
+def soften(image: Image.Image) -> Image.Image:
+    return image.filter(ImageFilter.GaussianBlur(image.width / 150))
+
+
+def blur(image: Image.Image) -> Image.Image:
+    return image.filter(ImageFilter.GaussianBlur(image.width / 56))
+
+
+def sharpen(image: Image.Image) -> Image.Image:
+    return image.filter(ImageFilter.UnsharpMask(image.width / 40, percent=120, threshold=0))
+
+
+Filter = Callable[[Image.Image], Image.Image]
+_ON_SENSOR_PIXELS: tuple[Filter, ...] = (median, denoise, deblock, levels, gamma)
+_AT_ENCODER_SIZE: tuple[Filter, ...] = (soften, blur, sharpen)
+FILTERS = {step.__name__: step for step in _ON_SENSOR_PIXELS + _AT_ENCODER_SIZE}
+"""Stored states and cached features number the filters by this order."""
+
+
+def chain_of(*names: str) -> int:
+    return sum(1 << list(FILTERS).index(name) for name in names)
+
+
+def describe(chain: int) -> str:
+    return "+".join(name for name in FILTERS if chain & chain_of(name)) or "none"
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """An image as the encoder takes it. A `thumbnail` is kept too, since enlarging smears its noise."""
+
+    pixels: Pixels
+    preprocessing: Preprocessing
+    thumbnail: Image.Image | None = None
+
+    @classmethod
+    def of(cls, image: Image.Image, preprocessing: Preprocessing, views: int = 1) -> "Picture":
+        small = min(image.size) < preprocessing.size and max(image.size) < 2 * preprocessing.size
+        return cls(make_views(image, preprocessing, views), preprocessing, image if small else None)
+
+    def filtered(self, chain: int) -> Pixels:
+        """(views, size, size, 3). Only a single view can be filtered."""
+        if chain == NO_FILTER:
+            return self.pixels
+
+        def apply(steps: tuple[Filter, ...], image: Image.Image) -> Image.Image:
+            chosen = (step for step in steps if chain & chain_of(step.__name__))
+            return functools.reduce(lambda image, step: step(image), chosen, image)
+
+        image = apply(_ON_SENSOR_PIXELS, self.thumbnail or Image.fromarray(self.pixels[0]))
+        return np.asarray(apply(_AT_ENCODER_SIZE, self.preprocessing.resize(image) if self.thumbnail else image))[None]
+
+
+def noise_level(pixels: Pixels) -> float:
+    """The standard deviation of white noise in grey levels, from the median of the finest diagonal detail."""
+    even = pixels[: len(pixels) // 2 * 2, : pixels.shape[1] // 2 * 2].astype(np.int16)
+    detail = np.abs(even[::2, ::2] - even[::2, 1::2] - even[1::2, ::2] + even[1::2, 1::2])
+    middle = np.searchsorted(np.bincount(detail.ravel()).cumsum(), detail.size / 2)
+    return float(middle) / 2 / 0.6745
+
+
+def _shrink_spectrum(image: Image.Image, threshold: float, colour_blur: float) -> Image.Image:
+    """Shrink the small DCT coefficients of 8 x 8 blocks, averaged over shifted grids (Yu and Sapiro, 2011).
+
+    The products are stacks of small ones, which BLAS does not spread over the cores that the encoder uses.
+    """
+    width, height = image.size
+    rows, columns = (-(-side // 8) * 8 + 8 for side in (height, width))
+    padded = np.pad(np.asarray(image), ((8, rows - height), (8, columns - width), (0, 0)), "symmetric")
+    planes = _OPPONENT @ padded.astype(np.float32).transpose(0, 2, 1)  # (rows, 3, columns)
+    response = np.exp(-0.5 * (np.array([0, 1, 1], np.float32)[:, None] * colour_blur * _FREQUENCIES) ** 2)
+    colour = np.tile(response.T[:, :, None] * response, columns // 8).reshape(8, -1)
+    limits = np.full_like(colour, threshold**2)
+    limits[0, ::8] = 1e-6  # Each block keeps its mean.
+    shifts = _BLOCK_SHIFTS if max(image.size) < 128 else _BLOCK_SHIFTS[:3]
+    total = np.zeros_like(planes)
+    for top, left in shifts:
+        window = np.s_[top : top + rows, :, left : left + columns]
+        spectrum = _transform(planes[window], _DCT)
+        power = np.square(spectrum)
+        spectrum *= power
+        power += limits
+        spectrum /= power
+        spectrum *= colour
+        total[window] += _transform(spectrum.reshape(rows, 3, columns), _DCT.T).reshape(rows, 3, columns)
+    restored = total[8 : 8 + height, :, 8 : 8 + width].transpose(0, 2, 1) @ (_OPPONENT / len(shifts))
+    return Image.fromarray((restored + 0.5).clip(0, 255).astype(np.uint8))
+
+
+def _transform(planes: Floats, basis: Floats) -> Floats:
+    """Apply an 8 x 8 basis to each block of (rows, 3, columns). The result is (rows / 8, 8, 3 x columns)."""
+    bands = len(planes) // 8
+    return basis @ (planes.reshape(bands, -1, 8) @ np.ascontiguousarray(basis.T)).reshape(bands, 8, -1)
+
+
+def _median_of_nine(values: Pixels) -> Pixels:
+    """A sorting network, some twenty times as fast as Pillow's rank filter."""
+
+    def ordered(a: Pixels, b: Pixels, c: Pixels) -> tuple[Pixels, Pixels, Pixels]:
+        low, high = np.minimum(a, b), np.maximum(a, b)
+        return np.minimum(low, c), np.maximum(low, np.minimum(high, c)), np.maximum(high, c)
+
+    padded = np.pad(values, ((1, 1), (1, 1), (0, 0)), "reflect")
+    lows, middles, highs = (
+        ordered(part[:, :-2], part[:, 1:-1], part[:, 2:]) for part in ordered(padded[:-2], padded[1:-1], padded[2:])
+    )
+    return ordered(lows[2], middles[1], highs[0])[1]
+
+
+def _look_up(image: Image.Image, table: Floats) -> Image.Image:
+    return image.point(np.rint(table).clip(0, 255).astype(int).ravel().tolist())
