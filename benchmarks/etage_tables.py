@@ -132,7 +132,7 @@ def gate():
 
 
 def defaults():
-    settings = {"corruptions": ["clean", *CORRUPTIONS[:3]], "orders": ["shuffled", "runs", "few"], "limit": 500}
+    settings = {"corruptions": ["clean", *CORRUPTIONS[:3]], "orders": ["shuffled", "few"], "limit": 640}
     rows = run("defaults", "cifar10", ["etage"], {}, **settings)
     print_table("Defaults", [row | {"stream": f"{row['corruption']}, {row['order']}"} for row in rows], "stream")
 

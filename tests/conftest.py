@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from cameras import write_video
 from hypothesis import settings
 from PIL import Image
 from support import COLOURS, RESNET, SHARED, VIT, colour_image, make_model
@@ -91,3 +92,12 @@ def run(monkeypatch, capsys, tmp_path):
         return SimpleNamespace(status=stop.value.code, out=out, err=err)
 
     return call
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """Three seconds of video: a still red scene, a still blue one, and green ones that never repeat."""
+    random = np.random.default_rng(0)
+    still = [colour_image(name, random) for name in ("red", "blue")]
+    frames = [still[0]] * 30 + [still[1]] * 30 + [colour_image("green", random) for _ in range(30)]
+    return write_video(tmp_path_factory.mktemp("video") / "clip.mp4", frames)

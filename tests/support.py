@@ -5,11 +5,16 @@ import io
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
+from cameras import wait_for
 from PIL import Image
 
 from acclimate.types import normalise
@@ -81,3 +86,34 @@ def tiny_network(norm="layer", dropout=0.0):
     module = nn.Sequential(nn.Conv2d(3, 6, 2, 2), layer, nn.GELU(), nn.Flatten(), nn.Dropout(dropout), nn.Linear(96, 5))
     module[-1].weight.data *= 8
     return module
+
+
+@contextmanager
+def started(*arguments, **environment):
+    """The command in a process of its own. `lines` and `errors` fill with its output as it runs."""
+    command = [sys.executable, "-m", "acclimate", *map(str, arguments)]
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, **pipes, text=True, env=os.environ | environment) as process:
+        process.lines, process.errors = [], []
+        pairs = (process.lines, process.stdout), (process.errors, process.stderr)
+        readers = [threading.Thread(target=lines.extend, args=[pipe]) for lines, pipe in pairs]
+        for reader in readers:
+            reader.start()
+        try:
+            yield process
+        finally:
+            process.kill()
+            for reader in readers:
+                reader.join()
+
+
+def needs_program(name):
+    return pytest.mark.skipif(not shutil.which(name), reason=f"needs {name}, which .ci/run installs")
+
+
+@contextmanager
+def serving(*arguments, **environment):
+    with started("serve", "--port", 0, *arguments, **environment) as process:
+        line = wait_for(lambda: next((line for line in process.errors if line.startswith("Serving")), None))
+        process.address = line.split()[-1]
+        yield process

@@ -180,7 +180,7 @@ def test_evaluate_counts_unreadable_images_in_its_status(run, model, colours):
     assert done.status == 1
     assert "red/bad.png (the file is empty)" in done.err
     assert "[bold]set: clean, runs (80 images)" in done.out
-    assert len(read_rows(Path("results/results.csv").read_text())) == 12
+    assert len(read_rows(Path("results/results.csv").read_text())) == 16
 
 
 def test_info_lists_methods_options_and_models(run):
@@ -192,5 +192,5 @@ def test_info_lists_methods_options_and_models(run):
 def test_the_demo_measures_and_draws(run, model):
     done = run("demo", "--model", model, "--frames", "4")
     assert done.status == 0
-    assert [line.split()[0] for line in done.out.splitlines()[3:5]] == ["frozen", "tda"]
+    assert [line.split()[0] for line in done.out.splitlines()[3:5]] == ["frozen", "auto"]
     assert np.asarray(Image.open("demo.png")).std() > 10

@@ -74,10 +74,10 @@ def test_an_interrupted_pass_keeps_its_features(compare, empty_cache, monkeypatc
 def test_an_interrupted_evaluation_resumes_to_the_same_results(compare, tmp_path, monkeypatch):
     expected = compare(seeds=[0, 1]).rows
     with monkeypatch.context() as patch:
-        count_calls(patch, Classifier, "predict_features", interrupt_after=250)
+        count_calls(patch, Classifier, "predict_versions", interrupt_after=250)
         with pytest.raises(KeyboardInterrupt):
             compare(output=tmp_path, seeds=[0, 1])
-    answered = count_calls(monkeypatch, Classifier, "predict_features")
+    answered = count_calls(monkeypatch, Classifier, "predict_versions")
     assert compare(output=tmp_path, seeds=[0, 1]).rows == expected
     assert sum(answered) == 80
     compare(output=tmp_path, seeds=[0, 1], options={"tda.beta": 1})
@@ -107,7 +107,7 @@ def test_a_published_corrupted_set_is_not_corrupted_again(compare, model, tmp_pa
     np.save(folder / "fog.npy", images)
     np.save(folder / "labels.npy", np.arange(20) % 4)
     (comparison,) = compare(folder, severity=2, orders=["sorted"], precision="fp32").comparisons
-    classifier = Classifier(comparison.classes, model, templates="cifar", precision="fp32")
+    classifier = Classifier(comparison.classes, model, "frozen", templates="cifar", precision="fp32")
     expected = [prediction.confidence for prediction in classifier.predict_many(images[4:8])]
     np.testing.assert_allclose(comparison.entries[0].runs[0].confidence, expected, atol=1e-3)
     with pytest.raises(InputError, match="Choose from: fog"):

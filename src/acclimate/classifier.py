@@ -9,17 +9,18 @@ import numpy as np
 
 from acclimate import methods
 from acclimate.drivers import FeatureDriver, Judge, PictureSource, PixelDriver, unfiltered
-from acclimate.encoders import open_encoder
+from acclimate.encoders import Encoder, open_encoder
 from acclimate.encoders.pipeline import attempt, encode_all
-from acclimate.imaging.decode import ImageInput, decode
+from acclimate.imaging.decode import MAX_PIXELS, ImageInput, decode
 from acclimate.imaging.filters import Picture
 from acclimate.imaging.views import MAX_VIEWS, needed_side
+from acclimate.methods.auto import Auto
 from acclimate.models.checkpoint import DEFAULT_MODEL, Checkpoint, resolve
 from acclimate.models.heads import class_head
 from acclimate.models.prompts import Classes, ClassesInput, check_classes, check_templates
 from acclimate.state import State
 from acclimate.trained import Trained, TrainedInput, fit_model, load_all
-from acclimate.types import Floats, Head, ImageError, InputError, Pixels, Prediction, require_range
+from acclimate.types import Floats, Frame, Head, ImageError, InputError, Pixels, Prediction, require_range
 
 
 class Classifier:
@@ -43,6 +44,7 @@ class Classifier:
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         threads: CPU threads. By default, all cores.
         batch_size: Images per pass of the encoder. It changes what is learned only under a paper's preset.
+        encoder: The `.encoder` of another classifier of this model, to share in place of the four above.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class Classifier:
         device: str = "auto",
         threads: int | None = None,
         batch_size: int | None = None,
+        encoder: Encoder | None = None,
     ) -> None:
         require_range("views", views, 1, MAX_VIEWS)
         require_range("min_confidence", min_confidence, 0, 1)
@@ -92,27 +95,37 @@ class Classifier:
             options = for_method.options | options | {"weights": for_method.tensors_for(self.classes)}
         self.method_name, self._precision = method, precision
         judge = Judge(self.classes, min_confidence, min_similarity)
-        runtime = functools.partial(open_encoder, self.checkpoint, precision, device, threads, batch_size, gradients)
-        self._driver: FeatureDriver | PixelDriver
-        if gradients:
-            self.encoder = runtime()
-            self._driver = PixelDriver.over(self.encoder, self.head, judge, method, options)
-        else:
-            adapting = methods.create(method, self.head, **options)  # Checks the options before any conversion.
-            self.encoder = runtime()
-            self._driver = FeatureDriver(adapting, self.encoder, judge, views)
+        # The method comes first, so that a bad option is found before any conversion.
+        adapting = None if gradients else methods.create(method, self.head, **options)
+        if encoder and (gradients or encoder.model_identity != self.checkpoint.identity):
+            raise InputError("An encoder is shared only by forward-only methods on one model. Leave it out.")
+        self.encoder = encoder or open_encoder(self.checkpoint, precision, device, threads, batch_size, gradients)
+        self._driver = (
+            FeatureDriver(adapting, self.encoder, judge, views)
+            if adapting
+            else PixelDriver.over(self.encoder, self.head, judge, method, options)
+        )
         self.method = self._driver.method
         if clean_images is not None and isinstance(self._driver, PixelDriver):
             self._driver.use_clean_images(self._pictures(clean_images, False, 1))
         if not isinstance(model, Checkpoint):
             self.checkpoint.unload()
 
-    def predict(self, image: ImageInput, *, learn: bool = True, bgr: bool = False) -> Prediction:
+    @property
+    def learns_in_batches_of(self) -> int:
+        """A paper's preset learns from a whole batch at once, so its state is exact only between batches."""
+        return self.encoder.batch_size if self.method.options().get("update_size") == 0 else 1
+
+    def predict(self, image: ImageInput | Picture, *, learn: bool = True, bgr: bool = False) -> Prediction:
         """Answer one image at the lowest latency. Raises ImageError if it cannot be read.
 
         The image is a path, a file's bytes, a PIL image or a uint8 array: RGB, unless `bgr` says otherwise.
         """
-        return self._driver.one(self._picture(image, bgr, self.views), learn)
+        return self._driver.one(image if isinstance(image, Picture) else self.prepare(image, bgr=bgr), learn)
+
+    def prepare(self, image: ImageInput, *, bgr: bool = False, max_pixels: int = MAX_PIXELS) -> Picture:
+        """Decode and resize an image for `predict`. A file of more than `max_pixels` is refused undecoded."""
+        return self._picture(image, bgr, self.views, max_pixels)
 
     def predict_many(
         self, images: Iterable[ImageInput], *, learn: bool = True, bgr: bool = False
@@ -152,28 +165,47 @@ class Classifier:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that holds everything but the model, up to the last prediction handed out."""
-        self._state().save(path)
+        self.state().save(path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], **changes: Any) -> "Classifier":
-        """Continue from a saved classifier. `changes` may set the runtime, thresholds, or a moved model."""
+    def load(cls, path: str | os.PathLike[str], *, keep_scene: bool = False, **changes: Any) -> "Classifier":
+        """Continue from a saved classifier. `changes` may set the runtime, thresholds, or a moved model.
+
+        With `keep_scene` they may set other classes too, as for `restore`.
+        """
         state = State.load(path)
-        arguments: dict[str, Any] = {**state.settings, "weights": state.weights, "head": state.head, **changes}
+        head = None if keep_scene and "classes" in changes else state.head
+        arguments: dict[str, Any] = {**state.settings, "weights": state.weights, "head": head, **changes}
         classifier = cls(**arguments)
-        classifier._continue_from(state, path)
+        classifier.continue_from(state, os.fspath(path), keep_scene=keep_scene)
         return classifier
 
-    def restore(self, path: str | os.PathLike[str]) -> None:
-        """Take over what a saved classifier with the same model, classes and method had learned."""
-        self._continue_from(State.load(path), path)
+    def restore(self, path: str | os.PathLike[str], *, keep_scene: bool = False) -> None:
+        """Take over what a saved classifier with the same model, classes and method had learned.
 
-    def _continue_from(self, state: State, path: str | os.PathLike[str]) -> None:
-        if difference := state.difference(self._state()):
-            raise InputError(f"{path} was saved with {difference}. Use the same settings, or another file.")
+        With `keep_scene` the classes may differ: `auto` keeps its filter and the images that it remembers.
+        """
+        self.continue_from(State.load(path), os.fspath(path), keep_scene=keep_scene)
+
+    def continue_from(self, state: State, name: str = "The state", *, keep_scene: bool = False) -> None:
+        """As `restore`, from what `state` returned."""
+        own = self.state()
+        difference = state.difference(own)
         with self._driver.lock:
-            self.method.load_state_dict(state.learned)
+            if difference is None:
+                self.method.load_state_dict(state.learned)
+            elif not isinstance(self.method, Auto) or state.difference(own, any_classes=True):
+                raise InputError(f"{name} was saved with {difference}. Use the same settings, or another file.")
+            elif keep_scene:
+                self.method.load_scene(state.learned)
+            else:
+                raise InputError(
+                    f"{name} was saved with {difference}. Use the same classes or another file, "
+                    "or keep what it learned about the scene with --keep-scene."
+                )
 
-    def _state(self) -> State:
+    def state(self) -> State:
+        """A copy of what `save` writes."""
         settings = {
             "classes": self.descriptions,
             "model": self.checkpoint.name,
@@ -188,9 +220,10 @@ class Classifier:
         with self._driver.lock:
             return State(settings, self.checkpoint.identity, self.head, self.weights, self.method.state_dict())
 
-    def _picture(self, image: ImageInput, bgr: bool, views: int) -> Picture:
+    def _picture(self, image: ImageInput, bgr: bool, views: int, max_pixels: int = MAX_PIXELS) -> Picture:
         preprocessing = self.encoder.preprocessing
-        return Picture.of(decode(image, needed_side=needed_side(preprocessing, views), bgr=bgr), preprocessing, views)
+        decoded = decode(image, needed_side=needed_side(preprocessing, views), bgr=bgr, max_pixels=max_pixels)
+        return Picture.of(decoded, preprocessing, views)
 
     def _pictures(self, images: Iterable[ImageInput], bgr: bool, views: int) -> Iterator[PictureSource]:
         if isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
@@ -199,7 +232,7 @@ class Classifier:
         def plan(image: ImageInput) -> PictureSource:
             render = functools.partial(self._picture, image, bgr, views)
             # A caller may reuse an array or close a PIL image as soon as we ask for the next one.
-            return render if isinstance(image, str | bytes | os.PathLike) else attempt(render)
+            return render if isinstance(image, str | bytes | os.PathLike | Frame) else attempt(render)
 
         return map(plan, images)
 

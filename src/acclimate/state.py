@@ -13,13 +13,14 @@ _KIND = "state"
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """`settings` are the Classifier's own keyword arguments."""
+    """`settings` are the Classifier's own keyword arguments. `progress` is a job's place in its input and output."""
 
     settings: dict[str, Any]
     model_identity: str
     head: Head
     weights: list[Trained]
     learned: Tensors
+    progress: dict[str, Any] | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         files = [trained.to_stored() for trained in self.weights]
@@ -28,6 +29,7 @@ class State:
         tensors = {f"{group}/{name}": array for group, arrays in groups.items() for name, array in arrays.items()}
         metadata = self.settings | {
             "model_identity": self.model_identity,
+            "progress": self.progress,
             "head": self.head.settings,
             "weights": {file.kind: file.metadata for file in files},
         }
@@ -49,9 +51,11 @@ class State:
             Trained.from_stored(Stored(kind, group(kind), metadata), str(path))
             for kind, metadata in settings.pop("weights").items()
         ]
-        return cls(settings, settings.pop("model_identity"), head, weights, group("learned"))
+        return cls(
+            settings, settings.pop("model_identity"), head, weights, group("learned"), settings.pop("progress", None)
+        )
 
-    def difference(self, other: "State") -> str | None:
+    def difference(self, other: "State", any_classes: bool = False) -> str | None:
         """Why what this state learned would mean something else to `other`, if it would."""
         mine, theirs = self.settings, other.settings
         if self.model_identity != other.model_identity:
@@ -59,7 +63,7 @@ class State:
                 f"the model {mine['model']} ({self.model_identity[:8]}), "
                 f"not {theirs['model']} ({other.model_identity[:8]})"
             )
-        if list(mine["classes"].items()) != list(theirs["classes"].items()):
+        if not any_classes and list(mine["classes"].items()) != list(theirs["classes"].items()):
             return f"other classes: {describe_difference(mine['classes'], theirs['classes'])}"
         for key in ("method", "templates", "views"):
             if mine[key] != theirs[key]:

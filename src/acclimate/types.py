@@ -1,7 +1,7 @@
 """The values that pass between packages, and the errors."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,10 @@ class InputError(AcclimateError, ValueError):
 
 class ImageError(InputError):
     """One image cannot be read. A job goes on without it."""
+
+
+class LimitError(ImageError):
+    """An image is past the limit of size."""
 
 
 class ModelError(AcclimateError):
@@ -82,8 +86,17 @@ class Head:
 
 
 @dataclass(frozen=True)
+class Frame:
+    """One picture of a video, at `time` seconds. Calling `image` converts it to an upright PIL image."""
+
+    source: str
+    time: float
+    image: Callable[[], Any]
+
+
+@dataclass(frozen=True)
 class Event:
-    """Something that happened to a method, such as a reset."""
+    """Something that happened to a method or a source, such as a reset."""
 
     kind: str
     detail: str

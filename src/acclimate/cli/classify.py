@@ -1,43 +1,42 @@
-import itertools
 import os
 import sys
 import time
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from acclimate.cli import options as shared
-from acclimate.cli.terminal import say, track
-from acclimate.models.checkpoint import MODELS
-from acclimate.outputs.sorting import Sorter
-from acclimate.outputs.table import check_output, open_table, partial_path, prediction_columns, prediction_row
-from acclimate.sources.files import ImageFiles
-from acclimate.storage import require_writable
-from acclimate.types import InputError
+from acclimate.cli.terminal import say, stop_requests, track
+from acclimate.types import InputError, require_range
+
+if TYPE_CHECKING:
+    from acclimate.classifier import Classifier
+    from acclimate.jobs.progress import Progress
 
 _LABELS_IN_SUMMARY = 8
 
 
 def classify(
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Image files, folders or globs.")],
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Image files, videos, folders or globs.")],
     classes: shared.ClassList = None,
     classes_file: shared.ClassesFile = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .csv or .jsonl file. Default: CSV on stdout.")
     ] = None,
-    top: Annotated[int, Option(min=1, help="Report this many classes for each image.")] = 1,
-    sort_into: Annotated[Path | None, Option(help="Also copy each file into a folder per label here.")] = None,
+    top: shared.Top = 1,
+    fps: shared.Fps = None,
+    sort_into: Annotated[Path | None, Option(help="Also copy each image into a folder per label here.")] = None,
     link: Annotated[bool, Option("--link", help="Sort by symbolic links, not copies.")] = False,
-    method: Annotated[str | None, Option(help="See `acclimate info`. Default: auto.")] = None,
+    method: shared.Method = None,
     option: shared.MethodOptions = None,
     weights: shared.Weights = None,
     clean_images: Annotated[Path | None, Option(help="A folder of clean images, for eata's Fisher term.")] = None,
-    state: Annotated[Path | None, Option(help="Keep what is learned in this file, from run to run.")] = None,
+    state: shared.StateFile = None,
+    keep_scene: shared.KeepScene = False,
+    resume: Annotated[bool, Option("--resume", help="Continue this command where it was interrupted.")] = False,
     min_confidence: shared.MinConfidence = None,
     min_similarity: shared.MinSimilarity = None,
     template: shared.Templates = None,
@@ -48,100 +47,77 @@ def classify(
     threads: shared.Threads = None,
     batch_size: shared.BatchSize = None,
 ) -> None:
-    """Label image files, folders and globs."""
+    """Label image files, videos, folders and globs."""
     from acclimate.classifier import Classifier
+    from acclimate.jobs.job import Job
+    from acclimate.jobs.rows import label_files
+    from acclimate.outputs.sorting import Sorter
+    from acclimate.outputs.table import check_output
+    from acclimate.sources.files import ImageFiles
+    from acclimate.sources.video import estimate_frames, is_video_name
 
-    labels = shared.chosen_classes(classes, classes_file)
-    if labels is None and (model is None or model in MODELS):
-        raise InputError("Name the classes, with --classes cat,dog or with --classes-file.")
+    labels = shared.required_classes(classes, classes_file, model)
+    require_range("--fps", fps, 1e-6)
     if link and not sort_into:
         raise InputError("--link changes how --sort-into works. Give that too.")
+    if resume and not output:
+        raise InputError("--resume continues a file. Give the same --output as before.")
     if output:
         check_output(output)
-        if any(path and path.resolve() == output.resolve() for path in (classes_file, state)):
-            raise InputError(f"The output would replace {output}, which is also an input. Give it another name.")
-    files = ImageFiles(sources, excluded=sort_into)
+        shared.require_apart(output, classes_file, state)
+    files = ImageFiles(sources, excluded=sort_into, videos=True)
     if not any(map(os.path.isfile, files)):
         raise InputError(f"Found no images in {', '.join(sources)}. Check the path.")
-    total = sum(1 for _ in files)
     settings = shared.given(model=model, method=method, weights=weights, templates=template, views=views)
     settings |= shared.given(min_confidence=min_confidence, min_similarity=min_similarity)
     settings |= shared.given(precision=precision, device=device, threads=threads, batch_size=batch_size)
     settings |= shared.given(clean_images=clean_images and ImageFiles([clean_images]))
 
-    with ExitStack() as stack:
-        if state:
-            stack.enter_context(_sole_writer(state))
+    job = Job(output, state)
+    with job.claim(), ExitStack() as stack:
         classifier = Classifier(labels, options=shared.parse_options(option), **settings)
-        if state and state.exists():
-            classifier.restore(state)
         top = min(top, len(classifier.classes))
-        sorter = Sorter(sort_into, classifier.classes, link) if sort_into else None
-        counts: Counter[str | None] = Counter()
-        failed, first_failure = 0, ""
-        start = time.perf_counter()
-        stack.enter_context(_explain_interruption(output))
-        paths, ahead = itertools.tee(files)
-        answers = zip(paths, classifier.predict_many(ahead), strict=True)
+        progress = job.start(classifier, {"top": top, "fps": fps}, resume, keep_scene)
+        earlier = progress.labels.total() + progress.failed
+        if earlier:
+            say(f"Resuming after {earlier:,} rows")
+        rows = stack.enter_context(
+            closing(label_files(classifier, progress.remaining(files), fps, top, progress.after))
+        )
         # Rows on the terminal show the progress themselves, and a bar would be drawn through them.
-        quiet = output is None and sys.stdout.isatty()
-        steps = answers if quiet else stack.enter_context(closing(track(answers, "Labelling", total)))
-        with open_table(output, prediction_columns(top)) as write:
-            for path, prediction in steps:
-                write(prediction_row(path, prediction, top))
-                if prediction.error:
-                    failed, first_failure = failed + 1, first_failure or f"{path}: {prediction.error}"
-                    continue
-                counts[prediction.label] += 1
-                if sorter:
-                    sorter.place(Path(path), prediction.label)
-            if not counts:
-                raise InputError(f"None of the {failed:,} files could be read. The first was {first_failure}.")
-        if state:
-            classifier.save(state)
+        if output or not sys.stdout.isatty():
+            total = sum(estimate_frames(path, fps) if is_video_name(path) else 1 for path in files)
+            rows = stack.enter_context(closing(track(rows, "Labelling", max(total - earlier, 1))))
+        sorter = Sorter(sort_into, classifier.classes, link) if sort_into else None
+        start = time.perf_counter()
+        try:
+            job.write(rows, classifier, progress, sorter, stack.enter_context(stop_requests()))
+        except KeyboardInterrupt:
+            if job.partial:
+                say(f"Interrupted. {output} is as it was, and the rows so far are in {job.partial.name}.")
+                say("To continue, run the same command with --resume.")
+            raise
 
-    seconds, encoder = time.perf_counter() - start, classifier.encoder
-    answered, abstained = counts.total(), counts.pop(None, 0)
+    _summarise(progress, classifier, earlier, time.perf_counter() - start)
+    if files.other_files:
+        say(f"Ignored {files.other_files:,} files without an image or video extension")
+    if output:
+        say(f"Wrote {output}")
+    if progress.failed:
+        say(f"See the error column. The first failure was {progress.first_failure}")
+        raise typer.Exit(1)
+
+
+def _summarise(progress: "Progress", classifier: "Classifier", earlier: int, seconds: float) -> None:
+    counts, rows = progress.labels.copy(), progress.labels.total() + progress.failed
+    abstained = counts.pop(None, 0)
     say(
-        f"{answered + failed:,} image{'s' * (answered + failed > 1)}: "
-        f"{answered - abstained:,} labelled, {abstained:,} abstained, {failed:,} failed, "
-        f"in {seconds:.1f} s ({answered / seconds:.1f} images/s; {classifier.method_name}, {encoder})"
+        f"{rows:,} image{'s' * (rows > 1)}: "
+        f"{counts.total():,} labelled, {abstained:,} abstained, {progress.failed:,} failed, in {seconds:.1f} s "
+        f"({(rows - earlier) / seconds:.1f} images/s; {classifier.method_name}, {classifier.encoder})"
     )
     if counts:
         common = [f"{label} {count:,}" for label, count in counts.most_common(_LABELS_IN_SUMMARY)]
         say("Labels: " + ", ".join(common) + ", ..." * (len(counts) > len(common)))
     if passed := classifier.method.activity():
         say("Adaptation: " + ", ".join(f"{name} {count:,}" for name, count in passed.items()))
-    if files.other_files:
-        say(f"Ignored {files.other_files:,} files without an image extension")
-    if output:
-        say(f"Wrote {output}")
-    if failed:
-        say(f"See the error column. The first failure was {first_failure}")
-        raise typer.Exit(1)
-
-
-@contextmanager
-def _sole_writer(state: Path) -> Iterator[None]:
-    from filelock import FileLock, Timeout
-
-    require_writable(state)
-    lock = FileLock(f"{state.resolve()}.lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout as error:
-        raise InputError(f"Another run is using {state}. Wait for it, or use another state file.") from error
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def _explain_interruption(output: Path | None) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        if output and partial_path(output).exists():
-            say(f"Interrupted. {output} is as it was, and the rows so far are in {partial_path(output).name}")
-        raise

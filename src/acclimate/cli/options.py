@@ -25,6 +25,14 @@ Templates = Annotated[
 Model = Annotated[
     str | None, Option(help=f"{', '.join(MODELS)}, hf-hub:ID, timm:NAME or a folder. Default: {DEFAULT_MODEL}.")
 ]
+Method = Annotated[str | None, Option(help="See `acclimate info`. Default: auto.")]
+Top = Annotated[int, Option(min=1, help="Report this many classes for each image.")]
+Fps = Annotated[float | None, Option(help="At most this many frames for each second of video. Default: all.")]
+StateFile = Annotated[Path | None, Option(help="Keep what is learned in this file, from run to run.")]
+KeepScene = Annotated[
+    bool, Option("--keep-scene", help="Accept a state with other classes, and keep what auto learned of the scene.")
+]
+CheckpointSeconds = Annotated[float, Option(min=0.1, max=86_400, help="Seconds between writes of the state.")]
 MethodOptions = Annotated[
     list[str] | None, Option("--option", metavar="KEY=VALUE", help="A method's option. Repeatable.")
 ]
@@ -49,6 +57,19 @@ def chosen_classes(typed: list[str] | None, file: Path | None) -> Classes | None
     if typed and file:
         raise InputError("Give either --classes or --classes-file, not both.")
     return read_classes(file) if file else parse_classes(",".join(typed)) if typed else None
+
+
+def required_classes(typed: list[str] | None, file: Path | None, model: str | None) -> Classes | None:
+    """None only for a model that may have classes of its own."""
+    classes = chosen_classes(typed, file)
+    if classes is None and (model is None or model in MODELS):
+        raise InputError("Name the classes, with --classes cat,dog or with --classes-file.")
+    return classes
+
+
+def require_apart(output: Path, *inputs: Path | None) -> None:
+    if any(path and path.resolve() == output.resolve() for path in inputs):
+        raise InputError(f"The output would replace {output}, which is also an input. Give it another name.")
 
 
 def parse_options(pairs: list[str] | None) -> dict[str, str]:

@@ -2,9 +2,12 @@
 
 import logging
 import re
+import signal
 import sys
+import threading
 import time
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 _SECONDS_BETWEEN_LOG_LINES = 30
@@ -50,6 +53,34 @@ def track(steps: Iterable[Any], description: str, total: int) -> Generator[Any, 
         yield step
 
 
+@contextmanager
+def status_line() -> Iterator[Callable[[str], None]]:
+    """Yield a function that sets the terminal's last line. Messages appear above it."""
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(refresh_per_second=8, transient=True) as line:
+        yield lambda text: line.update(Text(_printable(text), no_wrap=True))
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Ctrl-C and SIGTERM set the event, so that work stops between two images. A second one interrupts at once."""
+    stop = threading.Event()
+
+    def request(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    before = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A column whose name starts with `>` is aligned right."""
     from rich import box
@@ -68,5 +99,6 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
 
 
 def _printable(text: str) -> str:
-    """Control characters in a file's name could otherwise drive the terminal."""
+    """Control characters in a file's name could otherwise drive the terminal. An address loses its password."""
+    text = re.sub(r"(?<=\w:/)(/?)\S*@|\b\w+:[^\s/\\]+@", r"\1", text)
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

@@ -46,6 +46,7 @@ def open_encoder(
     lanes = min(cores, _MAX_LANES)
     settings: dict[str, Any] = {
         "preprocessing": checkpoint.preprocessing,
+        "model_identity": checkpoint.identity,
         "device": device,
         "threads": cores,
         "batch_size": batch_size

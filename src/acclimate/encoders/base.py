@@ -18,6 +18,7 @@ class Encoder(ABC):
     """
 
     preprocessing: Preprocessing
+    model_identity: str
     identity: str
     runtime: str
     device: str
@@ -39,6 +40,10 @@ class Encoder(ABC):
         if not np.isfinite(features).all():
             raise ModelError(f"The encoder overflowed in {self.precision}. Use precision fp32.")
         return normalise(features)
+
+    def warm_up(self) -> None:
+        """Load the model now, so that the first frame is as quick as the rest."""
+        self.encode(np.zeros((1, self.preprocessing.size, self.preprocessing.size, 3), np.uint8))
 
     @abstractmethod
     def _forward(self, pixels: Pixels, concurrent: bool) -> Floats: ...

@@ -10,9 +10,9 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from acclimate.types import ImageError, Pixels
+from acclimate.types import Frame, ImageError, LimitError, Pixels
 
-ImageInput = str | os.PathLike[str] | bytes | Image.Image | Pixels
+ImageInput = str | os.PathLike[str] | bytes | Image.Image | Pixels | Frame
 
 MAX_PIXELS = 250_000_000
 SUFFIXES = frozenset(
@@ -25,21 +25,26 @@ _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 _REDUCED_DECODE_MARGIN = 1.5
 
 
-def decode(source: ImageInput, *, needed_side: int | None = None, bgr: bool = False) -> Image.Image:
+def decode(
+    source: ImageInput, *, needed_side: int | None = None, bgr: bool = False, max_pixels: int = MAX_PIXELS
+) -> Image.Image:
     """Read an image into memory that nobody else holds.
 
     A JPEG far larger than `needed_side` is decoded at reduced size. `bgr` declares an array's channel order.
     """
     try:
+        if isinstance(source, Frame):
+            image: Image.Image = source.image()
+            return image
         if isinstance(source, np.ndarray):
             return _upright_rgb(_from_array(source, bgr))
         if isinstance(source, Image.Image):
             return _upright_rgb(source)
         if isinstance(source, bytes):
-            return _read(io.BytesIO(source), needed_side)
+            return _read(io.BytesIO(source), needed_side, max_pixels)
         if isinstance(source, str | os.PathLike):
             with open_file(Path(source)) as file:
-                return _read(file, needed_side)
+                return _read(file, needed_side, max_pixels)
     except ImageError:
         raise
     except Exception as error:  # Decoders raise many types on damaged data.
@@ -58,7 +63,7 @@ def open_file(path: Path) -> BinaryIO:
         raise ImageError(f"cannot open the file: {error.strerror}") from error
 
 
-def _read(file: BinaryIO, needed_side: int | None) -> Image.Image:
+def _read(file: BinaryIO, needed_side: int | None, max_pixels: int) -> Image.Image:
     start = file.read(12)
     if not start:
         raise ImageError("the file is empty")
@@ -69,7 +74,7 @@ def _read(file: BinaryIO, needed_side: int | None) -> Image.Image:
         image = Image.open(file, formats=(*_FORMATS, "HEIF") if heif else _FORMATS)
     except UnidentifiedImageError as error:
         raise ImageError("not an image in a supported format") from error
-    _require_size(*image.size)
+    require_size(*image.size, max_pixels)
     if needed_side:
         side = math.ceil(needed_side * _REDUCED_DECODE_MARGIN)
         image.draft(None, (side, side))
@@ -85,15 +90,15 @@ def _enable_heif() -> None:
     register_heif_opener()
 
 
-def _require_size(width: int, height: int) -> None:
-    if not 0 < width * height <= MAX_PIXELS:
-        raise ImageError(f"{width} x {height} pixels is outside the limit of 1 to {MAX_PIXELS:,} pixels")
+def require_size(width: int, height: int, max_pixels: int = MAX_PIXELS) -> None:
+    if not 0 < width * height <= max_pixels:
+        raise LimitError(f"{width} x {height} pixels is outside the limit of 1 to {max_pixels:,} pixels")
 
 
 def _from_array(array: Pixels, bgr: bool) -> Image.Image:
     if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
         raise ImageError(f"expected a uint8 array of (height, width, 3), not {array.dtype} {array.shape}")
-    _require_size(array.shape[1], array.shape[0])
+    require_size(array.shape[1], array.shape[0])
     if array.shape[2:] == (1,):
         array = array[..., 0]
     if bgr and array.ndim == 3:
@@ -102,7 +107,7 @@ def _from_array(array: Pixels, bgr: bool) -> Image.Image:
 
 
 def _upright_rgb(image: Image.Image) -> Image.Image:
-    _require_size(*image.size)
+    require_size(*image.size)
     image = ImageOps.exif_transpose(image)  # Always a copy.
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)

@@ -2,11 +2,11 @@
 
 import csv
 import json
-import sys
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Literal, TextIO
 
 from acclimate.storage import replacing, require_writable
 from acclimate.types import InputError, Prediction
@@ -22,9 +22,10 @@ def prediction_columns(top: int) -> list[str]:
     return ["source", "time", "label", "confidence", "error", *runners_up]
 
 
-def prediction_row(source: str, prediction: Prediction, top: int) -> Row:
-    confidence = None if prediction.error else round(prediction.confidence, 6)
-    row: dict[str, object] = {"source": source, "label": prediction.label, "confidence": confidence}
+def prediction_row(source: str, time: float | None, prediction: Prediction, top: int) -> Row:
+    confidence = None if math.isnan(prediction.confidence) else round(prediction.confidence, 6)
+    row: dict[str, object] = {"source": source, "time": time and round(time, 3)}
+    row |= {"label": prediction.label, "confidence": confidence}
     for rank, (label, probability) in enumerate(prediction.top(top)[1:] if top > 1 else [], start=2):
         row |= {f"label_{rank}": label, f"confidence_{rank}": round(probability, 6)}
     return row | {"error": prediction.error}
@@ -37,37 +38,45 @@ def check_output(path: Path) -> None:
 
 
 @contextmanager
-def open_table(path: Path | None, columns: Sequence[str]) -> Iterator[Callable[[Row], object]]:
-    """Yield a function that writes one row. The file appears, whole, only if the block succeeds.
-
-    After an interruption, the rows so far are kept beside it as NAME.partial. No path means CSV on stdout.
-    """
-    if path is None:
-        yield _csv_writer(sys.stdout, columns)
-        return
-    with replacing(path) as temporary:
-        try:
-            with temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                yield (_json_writer if path.suffix.lower() in _JSON_SUFFIXES else _csv_writer)(file, columns)
-        except KeyboardInterrupt:
-            temporary.replace(partial_path(path))
-            raise
+def open_table(path: Path, columns: Sequence[str]) -> Iterator[Callable[[Row], object]]:
+    """Yield a function that writes one row. The file appears, whole, only if the block succeeds."""
+    with replacing(path) as temporary, open_text(temporary, "w") as file:
+        yield row_writer(file, path, columns)
 
 
-def partial_path(path: Path) -> Path:
-    return path.resolve().with_name(f"{path.name}.partial")
+@contextmanager
+def append_json_lines(path: Path) -> Iterator[TextIO]:
+    if path.suffix.lower() not in _JSON_SUFFIXES:
+        raise InputError(f"Frames and events are written as JSON Lines. End the name {path} in .jsonl.")
+    require_writable(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open_text(path, "a") as file, path.open("rb") as earlier:
+        earlier.seek(max(path.stat().st_size - 1, 0))
+        if earlier.read(1) not in b"\n":  # A full disk or a power cut left half a line.
+            file.write("\n")
+        yield file
 
 
-def _json_writer(file: TextIO, columns: Sequence[str]) -> Callable[[Row], object]:
-    return lambda row: file.write(
-        json.dumps({column: row.get(column) for column in columns}, ensure_ascii=False) + "\n"
-    )
+def open_text(path: Path, mode: Literal["w", "a"]) -> TextIO:
+    return path.open(mode, encoding="utf-8", errors="backslashreplace", newline="")
 
 
-def _csv_writer(file: TextIO, columns: Sequence[str]) -> Callable[[Row], object]:
+def row_writer(file: TextIO, name: Path | None, columns: Sequence[str], header: bool = True) -> Callable[[Row], object]:
+    """In the format that the name's extension asks for, and otherwise CSV."""
+    if name and name.suffix.lower() in _JSON_SUFFIXES:
+        return lambda row: file.write(json_line({column: row.get(column) for column in columns}))
+    return _csv_writer(file, columns, header)
+
+
+def json_line(row: Row) -> str:
+    return json.dumps(row, ensure_ascii=False) + "\n"
+
+
+def _csv_writer(file: TextIO, columns: Sequence[str], header: bool) -> Callable[[Row], object]:
     plain = csv.writer(file, lineterminator="\n")
     quoting = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    plain.writerow(columns)
+    if header:
+        plain.writerow(columns)
 
     def write(row: Row) -> None:
         cells = [_as_text(column, row.get(column)) for column in columns]

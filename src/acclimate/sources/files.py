@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from acclimate.imaging.decode import SUFFIXES
+from acclimate.sources.video import is_video_name
 from acclimate.types import InputError
 
 _SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir"})
@@ -58,15 +59,17 @@ def walk(folder: str, skipped: Collection[str] = ()) -> Iterator[str]:
 
 
 class ImageFiles:
-    """The images that some sources name. Nothing below `excluded` is found by a folder or a glob.
+    """The images, and perhaps `videos`, that some sources name. Folders and globs skip what is below `excluded`.
 
     A source that names nothing is yielded itself, so that it gets an error row rather than silence.
     """
 
-    def __init__(self, sources: Iterable[str | os.PathLike[str]], excluded: Path | None = None) -> None:
+    def __init__(
+        self, sources: Iterable[str | os.PathLike[str]], excluded: Path | None = None, videos: bool = False
+    ) -> None:
         self._sources = [os.path.expanduser(source) for source in sources]
         self._excluded = [os.path.realpath(excluded)] if excluded else []
-        self.other_files = 0
+        self._videos, self.other_files = videos, 0
 
     def __iter__(self) -> Iterator[str]:
         self.other_files = 0
@@ -74,7 +77,12 @@ class ImageFiles:
             found = False
             for path in self._expand(source):
                 # A file that was named outright is tried whatever its extension.
-                if path == source or is_image_name(path) or os.path.isdir(path):
+                if (
+                    path == source
+                    or is_image_name(path)
+                    or (self._videos and is_video_name(path))
+                    or os.path.isdir(path)
+                ):
                     found = True
                     yield path
                 else:

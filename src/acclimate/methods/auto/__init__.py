@@ -21,7 +21,7 @@ class Auto(Method):
     """Adapts with no gradients and no tuning, in three stages that can each be turned off.
 
     The input stage needs pixels, so it rests when the method is stepped on features alone. When the scene
-    changes, the input and feature stages start again. `memory` is how many images the feature stage keeps.
+    changes, all three start again. `memory` is how many images the feature stage keeps.
     """
 
     input_stage: bool = True
@@ -88,19 +88,21 @@ class Auto(Method):
             logits = image.logits
         if learn:
             self.last_sure[...] = sure
-            if self.time_stage:
-                self.persistence.learn(own)
-            if self.scene.is_novel(image.feature):
-                self._remember(image)
+            self._remember(image, own)
         return logits
 
-    def _remember(self, image: ZeroShot) -> None:
+    def _remember(self, image: ZeroShot, own: Floats) -> None:
+        novel = self.scene.is_novel(image.feature)
         if self.scene.learn(image.feature):
             self.counts[0] += 1
             self.restoration.restart()
+            self.persistence = Persistence(len(own))
             self._forget()
-        elif self.feature_stage:
-            self.appearance.learn(image.feature, image.logits)
+        elif novel:
+            if self.time_stage:
+                self.persistence.learn(own)
+            if self.feature_stage:
+                self.appearance.learn(image.feature, image.logits)
 
     def _forget(self) -> None:
         self.scene = Scene(len(self.scene.mean))

@@ -13,6 +13,7 @@ _STAYS = np.array([[0.0], [0.5], [0.85], [0.95]], np.float32)
 _FIRST_EVIDENCE = (0, -3, -3, -3)
 _LEAST_EVIDENCE = -10  # No filter falls so far behind that a few frames cannot bring it back.
 _PRIOR_FRAMES = 16
+_SCEPTICISM = 0.05  # In nats per frame: where the past foretells nothing, the stage turns itself off.
 _SHARED_ERRORS = 0.2  # Frames of one class tend to err alike, so together they prove less than they seem to.
 _FADING = 1 - 1 / 1_024
 
@@ -34,7 +35,7 @@ class Persistence(Stage):
         joint = probabilities * self._odds()
         foretold = joint.sum(axis=1)
         self.beliefs[:] = joint / foretold[:, None]
-        self.evidence += np.log(foretold)
+        self.evidence += np.log(foretold) - _SCEPTICISM * _STAYS[:, 0]
         self.evidence[:] = np.maximum(self.evidence - self.evidence.max(), _LEAST_EVIDENCE)
         self.mass[:] = _FADING * self.mass + probabilities
 

@@ -11,7 +11,7 @@ from acclimate.types import Floats
 
 _SAME_FRAME = 0.985  # The cosine above which a frame repeats the one before.
 _BLOCK, _BLOCKS = 8, 128
-_SPANS = (1, 2, 8)  # In blocks: a large change shows in a short span, a small one in a long span.
+_SPANS = (1, 2, 6, 16)  # In blocks: a large change shows in a short span, a small one in a long span.
 _FURTHER = 2.5  # Than any earlier span, in squared distance from the scene's mean.
 _STRANGE, _STRANGE_IN_A_ROW = 3.0, 3
 
@@ -32,15 +32,17 @@ class Scene(Stage):
         return bool(self.frames >= _BLOCK and np.square(feature - self.mean).sum() > _STRANGE * spread)
 
     def learn(self, feature: Floats) -> bool:
-        """Take in a novel frame, and say whether the scene has changed."""
+        """Take in a frame, and say whether the scene has changed."""
         self.strange[...] = self.strange + 1 if self.is_strange(feature) else 0
+        if self.strange >= _STRANGE_IN_A_ROW or not self.is_novel(feature):
+            return bool(self.strange >= _STRANGE_IN_A_ROW)
         if self.frames % _BLOCK == 0:
             self.blocks[:-1], self.blocks[-1] = self.blocks[1:], 0
         self.blocks[-1] += feature
         self.last[:] = feature
         self.frames += 1
         self.mean += (feature - self.mean) / min(int(self.frames), _BLOCK * _BLOCKS)
-        return bool(self.strange >= _STRANGE_IN_A_ROW or (self.frames % _BLOCK == 0 and self._has_moved()))
+        return bool(self.frames % _BLOCK == 0 and self._has_moved())
 
     def _has_moved(self) -> bool:
         blocks = self.blocks[-min(int(self.frames) // _BLOCK, _BLOCKS) :]

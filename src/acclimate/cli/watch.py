@@ -1,0 +1,102 @@
+import sys
+import time
+from collections import Counter, deque
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from acclimate.cli import options as shared
+from acclimate.cli.terminal import say, status_line, stop_requests
+
+
+def watch(
+    source: Annotated[
+        str, Argument(envvar="ACCLIMATE_SOURCE", help="A webcam's number, an rtsp:// or http:// address, or a video.")
+    ],
+    classes: shared.ClassList = None,
+    classes_file: shared.ClassesFile = None,
+    state: shared.StateFile = None,
+    keep_scene: shared.KeepScene = False,
+    checkpoint_seconds: shared.CheckpointSeconds = 3,
+    output: Annotated[Path | None, Option("--output", "-o", help="Append the JSON Lines to this file.")] = None,
+    only_events: Annotated[bool, Option("--only-events", help="Write no row for each frame.")] = False,
+    speak: Annotated[bool, Option("--speak", help="Say each new label aloud.")] = False,
+    top: shared.Top = 1,
+    fps: shared.Fps = None,
+    every_frame: Annotated[bool, Option("--every-frame", help="Encode frames that have not changed, too.")] = False,
+    timeout: Annotated[float, Option(help="Reconnect after this many seconds of silence.")] = 5,
+    method: shared.Method = None,
+    option: shared.MethodOptions = None,
+    weights: shared.Weights = None,
+    min_confidence: shared.MinConfidence = None,
+    min_similarity: shared.MinSimilarity = None,
+    template: shared.Templates = None,
+    model: shared.Model = None,
+    precision: shared.Precision = None,
+    device: shared.Device = None,
+    threads: shared.Threads = None,
+) -> None:
+    """Follow a camera or a stream. A terminal shows the label, and a pipe gets JSON Lines."""
+    from acclimate.classifier import Classifier
+    from acclimate.durable import keeping, sole_writer
+    from acclimate.live.monitor import LABEL_CHANGED, Monitor
+    from acclimate.live.speech import Speaker
+    from acclimate.live.watching import follow
+    from acclimate.outputs.table import append_json_lines, json_line
+    from acclimate.sources.camera import Camera
+
+    labels = shared.required_classes(classes, classes_file, model)
+    camera = Camera(source, fps=fps, timeout=timeout)
+    settings = shared.given(model=model, method=method, weights=weights, templates=template)
+    settings |= shared.given(min_confidence=min_confidence, min_similarity=min_similarity)
+    settings |= shared.given(precision=precision, device=device, threads=threads)
+    counts: Counter[str] = Counter()
+    with ExitStack() as stack:
+        speaker = stack.enter_context(closing(Speaker())) if speak else None
+        if state:
+            stack.enter_context(sole_writer(state))
+        if output:
+            shared.require_apart(output, classes_file, state)
+        on_terminal = sys.stdout.isatty()
+        file = stack.enter_context(append_json_lines(output)) if output else None if on_terminal else sys.stdout
+        classifier = Classifier(labels, options=shared.parse_options(option), **settings)
+        if state and state.exists():
+            classifier.restore(state, keep_scene=keep_scene)
+        classifier.encoder.warm_up()
+        stop = stack.enter_context(stop_requests())
+        if state:
+            stack.enter_context(keeping(classifier, state, checkpoint_seconds))
+        say(f"Watching {camera.address.name} with {classifier.method_name}, {classifier.encoder}")
+        display = _Display(stack.enter_context(status_line())) if on_terminal else None
+        start = time.perf_counter()
+        for row in stack.enter_context(closing(follow(camera, Monitor(classifier, reuse=not every_frame), stop, top))):
+            counts[row.get("status", "event")] += 1
+            if file and ("event" in row or not only_events):
+                print(json_line(row), end="", file=file, flush=True)
+            if display:
+                display.show(row)
+            if speaker and row.get("event") == LABEL_CHANGED:
+                speaker.say(row["detail"])
+    frames, seconds = counts.total() - counts["event"], time.perf_counter() - start
+    say(
+        f"{frames:,} frames: {counts['encoded']:,} encoded, {counts['reused']:,} unchanged, {counts['black']:,} black; "
+        f"{camera.dropped:,} dropped; in {seconds:.1f} s ({frames / seconds:.1f} frames/s)"
+    )
+
+
+class _Display:
+    def __init__(self, update: Any) -> None:
+        self._update, self._times = update, deque[float](maxlen=60)
+
+    def show(self, row: dict[str, Any]) -> None:
+        if "event" in row:
+            say(f"{time.strftime('%H:%M:%S')} {row['event']}{': ' * bool(row['detail'])}{row['detail']}")
+            if row["event"] == "source lost":
+                self._update("(no source, reconnecting)")
+            return
+        self._times.append(time.perf_counter())
+        rate = (len(self._times) - 1) / (self._times[-1] - self._times[0] or 1)
+        label = "(black)" if row["status"] == "black" else f"{row['label'] or '(unsure)'} {row['confidence']:.0%}"
+        self._update(f"{label}   {rate:.1f} frames/s   lag {row['age_ms']:.0f} ms   dropped {row['dropped']:,}")

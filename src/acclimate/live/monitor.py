@@ -1,0 +1,89 @@
+"""Drive a Classifier from a camera: skip what has not changed, learn nothing from a dead picture, and report."""
+
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+
+from acclimate.classifier import Classifier
+from acclimate.imaging.decode import MAX_PIXELS, ImageInput
+from acclimate.imaging.filters import Picture
+from acclimate.live.drift import Drift
+from acclimate.live.gate import Glance
+from acclimate.types import Event, Pixels, Prediction
+
+SETTLING_FRAMES = 5
+LABEL_CHANGED = "label changed"
+_FRAMES_UNTIL_DEAD = {"black": 15, "frozen": 250}  # A codec repeats a still scene exactly, between key frames.
+
+
+@dataclass(frozen=True)
+class Observation:
+    """`status` is `encoded`, `reused` for an unchanged scene, or `black`, which has no label."""
+
+    prediction: Prediction
+    status: str
+    events: tuple[Event, ...]
+
+
+class Monitor:
+    """`settled` is the label once it has held for five frames. Several threads may call `observe`."""
+
+    def __init__(self, classifier: Classifier, *, reuse: bool = True, max_pixels: int = MAX_PIXELS) -> None:
+        self.classifier, self._reuse, self._max_pixels = classifier, reuse, max_pixels
+        self.settled: str | None = None
+        self._lock, self._drift = threading.Lock(), Drift()
+        self._previous: Pixels | None = None
+        self._encoded: tuple[Glance, Prediction] | None = None
+        self._confirmed = False
+        self._condition, self._label = _Streak(), _Streak()
+        self._dead = False
+
+    def observe(self, image: ImageInput, *, learn: bool = True) -> Observation:
+        """Without `learn`, the image is answered and leaves no trace, as if it were no part of the stream."""
+        picture = self.classifier.prepare(image, max_pixels=self._max_pixels)
+        if not learn:
+            return Observation(self.classifier.predict(picture, learn=False), "encoded", ())
+        glance = Glance.at(picture.pixels[0])
+        with self._lock:
+            frozen = self._previous is not None and np.array_equal(picture.pixels, self._previous)
+            self._previous = picture.pixels
+            events = self._check_camera(picture, glance, frozen)
+            last = self._encoded if self._encoded and not glance.differs_from(self._encoded[0]) else None
+            # The first answer after a change may still lean on the frames before it, so ask once more.
+            reusable, self._confirmed = self._reuse and self._confirmed, last is not None
+        if glance.black:
+            prediction, status = Prediction(classes=self.classifier.classes), "black"
+        elif last and reusable:
+            prediction, status = last[1], "reused"
+        else:
+            prediction, status = self.classifier.predict(picture, learn=not (frozen or glance.flat)), "encoded"
+            self._encoded = glance, prediction
+            events += prediction.events
+        with self._lock:
+            if self._label.extend(prediction.label) == SETTLING_FRAMES and prediction.label != self.settled:
+                self.settled = prediction.label
+                events.append(Event(LABEL_CHANGED, prediction.label or ""))
+        return Observation(prediction, status, tuple(events))
+
+    def _check_camera(self, picture: Picture, glance: Glance, frozen: bool) -> list[Event]:
+        condition = "black" if glance.black else "frozen" if frozen else None
+        frames = self._condition.extend(condition)
+        if condition:
+            if frames != _FRAMES_UNTIL_DEAD[condition]:
+                return []
+            self._dead = True
+            return [Event("picture lost", condition)]
+        events, self._dead = [Event("picture restored", "")] * self._dead, False
+        drift = None if glance.flat else self._drift.observe(picture, glance)
+        return [*events, drift] if drift else events
+
+
+@dataclass
+class _Streak:
+    value: str | None = None
+    length: int = 0
+
+    def extend(self, value: str | None) -> int:
+        self.value, self.length = value, self.length + 1 if value == self.value else 1
+        return self.length

@@ -1,0 +1,138 @@
+"""The routes. Decoding and learning run on threads, so that the event loop only moves bytes."""
+
+import math
+import time
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Annotated, Any
+
+import anyio
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from jinja2 import Environment
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from acclimate.live.monitor import Observation
+from acclimate.live.service.guard import Guard, refusal
+from acclimate.live.service.limits import RefusedError
+from acclimate.live.service.metrics import Metrics
+from acclimate.live.service.schemas import Answer, Happening, Health, Ranked, StreamInfo, StreamSettings
+from acclimate.live.service.streams import Streams
+from acclimate.types import AcclimateError, InputError, LimitError
+
+_PAGE = files(__package__) / "page"
+_ASSETS = {"/": ("index.html", "html"), "/page.js": ("page.js", "javascript"), "/page.css": ("page.css", "css")}
+_NO_TELEMETRY: Any = dict.fromkeys(("auto_configure", "tracing", "metrics", "logs"), False)
+_IMAGE_BODY = {"requestBody": {"required": True, "content": {"image/*": {"schema": {"format": "binary"}}}}}
+
+
+def create_app(streams: Streams, token: str | None = None) -> FastAPI:
+    """The service over `streams`, which must be running. Without a `token`, it answers only as localhost."""
+    # FastAPI's own documentation pages load their scripts from other websites.
+    app = FastAPI(
+        title="acclimate", version=version("acclimate"), telemetry=_NO_TELEMETRY, docs_url=None, redoc_url=None
+    )
+    metrics = Metrics(streams)
+    app.add_middleware(Guard, token=token, limits=streams.limits, answered=metrics.answered)
+    for kind in (AcclimateError, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+    _add_pages(app)
+    # Enough to keep every lane's batch full, and few enough to bound the memory of decoded images.
+    predicting = anyio.CapacityLimiter(2 * streams.encoder.batch_size)
+
+    def describe(name: str) -> StreamInfo:
+        monitor = streams.get(name).monitor
+        settings = {key: getattr(monitor.classifier, key) for key in ("classes", "min_confidence", "min_similarity")}
+        return StreamInfo(name=name, label=monitor.settled, **settings)
+
+    @app.get("/streams")
+    async def list_streams() -> list[StreamInfo]:
+        """List the streams."""
+        return [describe(name) for name in sorted(streams.by_name)]
+
+    @app.put("/streams/{name}", responses={201: {"description": "Created"}})
+    def put_stream(name: str, settings: StreamSettings, response: Response) -> StreamInfo:
+        """Create a stream, or change its classes or thresholds. Under the same classes it keeps what it learned."""
+        response.status_code = 201 if streams.put(name, **settings.model_dump()) else 200
+        return describe(name)
+
+    @app.get("/streams/{name}")
+    async def get_stream(name: str) -> StreamInfo:
+        """Describe a stream."""
+        return describe(name)
+
+    @app.post("/streams/{name}/predict", openapi_extra=_IMAGE_BODY)
+    async def predict(name: str, request: Request, top: Annotated[int, Query(ge=1)] = 5, learn: bool = True) -> Answer:
+        """Label the image file that is the body, and learn from it unless `learn` is false."""
+        stream, image, start = streams.get(name), await request.body(), time.perf_counter()
+        if request.headers.get("content-type", "").startswith("multipart/"):
+            raise RefusedError(415, "Send the image file itself as the body, as curl's --data-binary @FILE does.")
+        observation = await anyio.to_thread.run_sync(
+            lambda: stream.monitor.observe(image, learn=learn), limiter=predicting
+        )
+        stream.unsaved |= learn
+        metrics.observed(name, observation, time.perf_counter() - start)
+        return _answer(observation, top)
+
+    @app.post("/streams/{name}/reset")
+    def reset_stream(name: str) -> StreamInfo:
+        """Forget what a stream has learned."""
+        streams.reset(name)
+        return describe(name)
+
+    @app.delete("/streams/{name}", status_code=204)
+    def delete_stream(name: str) -> None:
+        """Delete a stream and its state."""
+        streams.delete(name)
+        metrics.forget(name)
+
+    @app.get("/health")
+    async def health() -> Health:
+        """Say that the service is up. It needs no token."""
+        return Health(status="ok", method=streams.method, runtime=str(streams.encoder), needs_token=bool(token))
+
+    @app.get("/metrics", response_class=Response)
+    async def read_metrics() -> Response:
+        """Metrics in Prometheus's text format."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return app
+
+
+def _add_pages(app: FastAPI) -> None:
+    async def asset(request: Request) -> Response:
+        name, kind = _ASSETS[request.scope["path"]]
+        return Response((_PAGE / name).read_bytes(), media_type=f"text/{kind}")
+
+    async def reference(request: Request) -> Response:
+        template = Environment(autoescape=True).from_string((_PAGE / "reference.html").read_text(encoding="utf-8"))
+        return HTMLResponse(template.render(api=app.openapi()))
+
+    for path in _ASSETS:
+        app.add_route(path, asset, include_in_schema=False)
+    app.add_route("/docs", reference, include_in_schema=False)
+
+
+def _answer(observation: Observation, top: int) -> Answer:
+    prediction = observation.prediction
+    confidence, similarity = (None if math.isnan(x) else x for x in (prediction.confidence, prediction.similarity))
+    return Answer(
+        label=prediction.label,
+        confidence=confidence,
+        similarity=similarity,
+        top=[Ranked(label=label, confidence=probability) for label, probability in prediction.top(top)],
+        status=observation.status,
+        events=[Happening(event=event.kind, detail=event.detail) for event in observation.events],
+    )
+
+
+async def _explain(request: Request, error: Any) -> JSONResponse:
+    """Every error is {"detail": a sentence}."""
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        error = RefusedError(422, f"{'.'.join(map(str, first['loc'])):.200}: {first['msg']}. See /docs.")
+    elif not isinstance(error, RefusedError):
+        status = 413 if isinstance(error, LimitError) else 422 if isinstance(error, InputError) else 500
+        error = RefusedError(status, str(error))
+    return refusal(error)

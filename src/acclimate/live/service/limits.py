@@ -1,0 +1,23 @@
+"""What the service accepts. Past these, it answers 413 or 429 without doing the work."""
+
+from dataclasses import dataclass
+
+from acclimate.types import InputError
+
+
+@dataclass(frozen=True)
+class Limits:
+    body_bytes: int = 32 * 2**20
+    body_seconds: float = 30
+    pixels: int = 64_000_000
+    classes: int = 2_000
+    """Descriptions count too, since each costs as much to encode as a class."""
+    streams: int = 64
+    queue: int = 64
+    """Requests that are being read, waiting or being answered."""
+
+
+class RefusedError(InputError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status

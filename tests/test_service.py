@@ -1,0 +1,185 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import numpy as np
+import pytest
+from cameras import wait_for
+from fastapi.testclient import TestClient
+from PIL import Image
+from support import encoded, serving
+
+from acclimate import Classifier
+from acclimate.live.service.app import create_app
+from acclimate.live.service.limits import Limits
+from acclimate.live.service.streams import Streams
+from acclimate.state import State
+from acclimate.types import InputError
+
+CLASSES = ["red", "green", "blue"]
+TOKEN = "0123456789abcdef"
+
+
+@pytest.fixture
+def service(model, tmp_path):
+    @contextmanager
+    def start(token=None, limits=None, **settings):
+        with (
+            Streams(tmp_path / "streams", limits, model=model, **settings).running() as streams,
+            TestClient(create_app(streams, token), "http://localhost") as client,
+        ):
+            client.streams = streams
+            yield client
+
+    return start
+
+
+def predict(client, file, name="door", **query):
+    return client.post(f"/streams/{name}/predict", content=file.read_bytes(), params=query)
+
+
+def test_streams_answer_as_classifiers_do_each_alone_and_across_a_restart(service, model, files):
+    classes = {"door": CLASSES, "yard": {"warm": ["red", "yellow"], "cold": "blue"}}
+    local = {name: Classifier(named, model) for name, named in classes.items()}
+    for start in (0, 20):
+        with service() as client:
+            for name, named in classes.items():
+                assert client.put(f"/streams/{name}", json={"classes": named}).status_code == (200 if start else 201)
+            for file in files[start : start + 20]:
+                for name, classifier in local.items():
+                    answer, expected = predict(client, file, name).json(), classifier.predict(file)
+                    assert (answer["label"], answer["confidence"]) == (
+                        expected.label,
+                        pytest.approx(expected.confidence, abs=1e-3),
+                    )
+
+
+def test_changing_resetting_and_deleting(service, files, tmp_path):
+    def remembered():
+        return int(client.streams.get("door").monitor.classifier.method.appearance.filled)
+
+    with service() as client:
+        client.put("/streams/door", json={"classes": CLASSES, "min_similarity": 0.99})
+        assert (predict(client, files[0]).json()["label"], remembered()) == (None, 0)
+        client.put("/streams/door", json={"classes": CLASSES})
+        predict(client, files[0], learn=False)
+        assert (len(predict(client, files[1], top=2).json()["top"]), remembered()) == (2, 1)
+        other = {"classes": ["red", "yellow"]}
+        assert client.put("/streams/door", json=other).status_code == 409
+        assert (
+            client.put("/streams/door", json=other | {"on_change": "keep-scene"}).json()["classes"] == other["classes"]
+        )
+        assert remembered() == 1
+        assert 'acclimate_frames_total{status="encoded",stream="door"} 3' in client.get("/metrics").text
+        client.post("/streams/door/reset")
+        assert State.load(tmp_path / "streams" / "door.safetensors").learned["appearance.filled"] == remembered() == 0
+        assert client.delete("/streams/door").status_code == 204
+        assert (predict(client, files[0]).status_code, client.get("/streams").json()) == (404, [])
+        assert "door" not in client.get("/metrics").text
+    assert not list(tmp_path.glob("streams/*.safetensors"))
+
+
+def test_bad_requests_get_a_sentence(service, files):
+    limits = Limits(body_bytes=5_000, pixels=10_000, classes=3, streams=1)
+    with service(limits=limits) as client:
+        client.put("/streams/door", json={"classes": CLASSES})
+        address = "/streams/door/predict"
+        for status, word, response in (
+            (413, "5,000 bytes", client.post(address, content=bytes(5_001))),
+            (413, "5,000 bytes", client.post(address, content=iter([bytes(3_000)] * 2))),
+            (413, "10,000 pixels", client.post(address, content=encoded(Image.new("1", (200, 200))))),
+            (413, "at most 3 classes", client.put("/streams/door", json={"classes": [*CLASSES, "pink"]})),
+            (429, "Delete one", client.put("/streams/yard", json={"classes": CLASSES})),
+            (415, "--data-binary", client.post(address, files={"file": b"x"})),
+            (422, "not an image", client.post(address, content=b"text")),
+            (422, "empty", client.post(address)),
+            (422, "query.top", predict(client, files[0], top=0)),
+            (422, "small letters", client.put("/streams/A.b", json={"classes": CLASSES})),
+            (422, "duplicates", client.put("/streams/door", json={"classes": ["red", "Red"]})),
+            (422, "body.method", client.put("/streams/door", json={"method": "tda"})),
+        ):
+            assert (response.status_code, word in response.json()["detail"]) == (status, True), response.text
+
+
+def test_waiting_requests_are_batched_and_a_full_queue_is_refused_at_once(service, files, monkeypatch):
+    with service(limits=Limits(queue=5), method="frozen", threads=1) as client, ThreadPoolExecutor(5) as pool:
+        for index in range(5):
+            client.put(f"/streams/s{index}", json={"classes": CLASSES})
+        expected = [predict(client, files[index], "s0", learn=False).json()["confidence"] for index in range(5)]
+        shared, gate, sizes = client.streams.encoder, threading.Event(), []
+        encode = shared.inner.encode
+        monkeypatch.setattr(
+            shared.inner, "encode", lambda p, **k: gate.wait(30) and (sizes.append(len(p)), encode(p, **k))[1]
+        )
+        replies = [pool.submit(predict, client, files[index], f"s{index}") for index in range(5)]
+        wait_for(lambda: len(shared._callers) == 5)
+        refused, health = predict(client, files[0], "s0"), client.get("/health")
+        gate.set()
+        np.testing.assert_allclose([reply.result().json()["confidence"] for reply in replies], expected, atol=1e-3)
+    assert (refused.status_code, refused.headers["retry-after"], health.status_code) == (429, "1", 200)
+    assert (sum(sizes), len(sizes)) == (5, 2)
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "http://localhost", "Sec-Fetch-Site": "same-origin"}, 200),
+        ({"Origin": "http://other.test"}, 403),
+        ({"Origin": "http://localhost:3000"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Sec-Fetch-Site": "cross-site"}, 403),
+        ({"Host": "other.test", "Origin": "http://other.test"}, 403),
+    ],
+)
+def test_other_websites_are_refused(service, headers, status):
+    with service() as client:
+        client.put("/streams/door", json={"classes": CLASSES})
+        assert client.post("/streams/door/reset", headers=headers).status_code == status
+        assert "frame-ancestors 'none'" in client.get("/").headers["content-security-policy"]
+
+
+def test_a_token_guards_all_but_the_pages_and_health(service):
+    with service(TOKEN) as client:
+        for path in ("/streams", "/metrics"):
+            given = ("", "Bearer wrong", f"Bearer {TOKEN}")
+            assert [client.get(path, headers={"Authorization": value}).status_code for value in given] == [
+                401,
+                401,
+                200,
+            ]
+        for path in ("/", "/page.js", "/page.css", "/docs", "/health", "/openapi.json"):
+            response = client.get(path, headers={"Host": "camera.test"})
+            assert (response.status_code, "://" in response.text) == (200, False)
+        assert "POST /streams/{name}/predict" in client.get("/docs").text
+
+
+def test_a_folder_has_one_service_and_a_damaged_state_is_left_alone(service, tmp_path):
+    with service(), pytest.raises(InputError, match="Another run"), service():
+        pass
+    (damaged := tmp_path / "streams" / "door.safetensors").write_bytes(b"half")
+    with pytest.raises(InputError, match="damaged"), service():
+        pass
+    assert damaged.read_bytes() == b"half"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--host", "0.0.0.0"], "needs a token"),
+        (["--token", "short"], "at least 16"),
+        (["--method", "tent"], "share one encoder"),
+    ],
+)
+def test_bad_settings(run, model, arguments, message):
+    result = run("serve", "--port", 0, "--model", model, *arguments)
+    assert (result.status, message in result.err) == (2, True)
+
+
+def test_the_command_serves_and_saves_on_sigterm(model, files, tmp_path):
+    settings = "--classes", "red,blue", "--model", model, "--state", tmp_path, "--checkpoint-seconds", 1000
+    with serving(*settings) as process, httpx.Client(base_url=process.address, trust_env=False) as client:
+        assert predict(client, files[0], "default").json()["label"] in CLASSES
+        process.terminate()
+        assert process.wait(10) == 0
+    assert State.load(tmp_path / "default.safetensors").learned["appearance.filled"] == 1
