@@ -17,7 +17,7 @@ import numpy as np
 
 from acclimate import Classifier
 from acclimate.evaluation.metrics import summarise
-from acclimate.evaluation.runner import predict_stored
+from acclimate.evaluation.play import predict_stored
 from acclimate.features import CLEAN, FeatureStore, Treatment
 from acclimate.methods import create
 from acclimate.sources.benchmarks import open_dataset

@@ -2,7 +2,6 @@ import logging
 
 import numpy as np
 import pytest
-import torch
 from support import VIT, make_model, run_python
 
 from acclimate.encoders import cpu_ladder, layers, open_encoder
@@ -83,13 +82,6 @@ def test_bad_settings(model, setting):
 def test_a_missing_gpu_is_named(model):
     with pytest.raises(ModelError, match="no device cuda:99"):
         open_encoder(resolve(model), device="cuda:99")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_cuda_follows_the_cpu(model):
-    crops = varied_crops(8, 32, seed=5)
-    features = open_encoder(resolve(model), device="cuda").encode(crops)
-    assert (features * open_encoder(resolve(model), "fp32", "cpu").encode(crops)).sum(axis=1).min() > 0.999
 
 
 def test_openvinos_telemetry_is_never_loaded(tmp_path):

@@ -42,6 +42,18 @@ def test_both_paths_follow_open_clip_on_every_set(shared, name, plain_name):
         assert (exact.embed(images[:2]) * expected[:2]).sum(axis=1).min() > 0.9999, archive.name
 
 
+def test_siglip_follows_open_clip_end_to_end(shared):
+    name, images = "hf-hub:timm/ViT-B-16-SigLIP", sample_images(shared / "data" / "caltech101-test.zip", 4)
+    checkpoint = resolve("ViT-B-16-SigLIP")
+    exact = Classifier(["Cat", "a dog's toy"], checkpoint, "frozen", templates="photo", precision="fp32")
+    network, _, transform = open_clip.create_model_and_transforms(name)
+    tokens = open_clip.get_tokenizer(name)(["a photo of a Cat.", "a photo of a a dog's toy."])
+    with torch.no_grad():
+        batch = torch.stack([transform(Image.open(io.BytesIO(image))) for image in images])
+        expected = network.eval().get_logits(batch, tokens)[0]
+    np.testing.assert_allclose(exact.head.logits(exact.embed(images)), expected, atol=0.02)
+
+
 def test_rn50_reaches_the_known_caltech_accuracies(shared):
     stream = np.load(shared / "features" / "RN50.caltech101.clean.npz")
     order, classes = stream["shuffled"], stream["classes"].tolist()

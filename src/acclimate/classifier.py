@@ -3,23 +3,25 @@
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from acclimate import methods
+from acclimate.bundle import STATE_FILE, write_bundle
 from acclimate.drivers import FeatureDriver, Judge, PictureSource, PixelDriver, unfiltered
-from acclimate.encoders import Encoder, open_encoder
+from acclimate.encoders import Encoder, converted_files, open_encoder
 from acclimate.encoders.pipeline import attempt, encode_all
 from acclimate.imaging.decode import MAX_PIXELS, ImageInput, decode
 from acclimate.imaging.filters import Picture
 from acclimate.imaging.views import MAX_VIEWS, needed_side
 from acclimate.methods.auto import Auto
 from acclimate.models.checkpoint import DEFAULT_MODEL, Checkpoint, resolve
-from acclimate.models.heads import class_head
+from acclimate.models.heads import class_head, head_path
 from acclimate.models.prompts import Classes, ClassesInput, check_classes, check_templates
 from acclimate.state import State
-from acclimate.trained import Trained, TrainedInput, fit_model, load_all
+from acclimate.trained import Trained, TrainedInput, fit_model, load_all, one_of_each_kind
 from acclimate.types import Floats, Frame, Head, ImageError, InputError, Pixels, Prediction, require_range
 
 
@@ -29,7 +31,7 @@ class Classifier:
     Args:
         classes: Labels, or a mapping from each label to its descriptions. A timm model has labels of its own,
             from which these select.
-        model: `ViT-B-32`, `RN50`, `ViT-B-16`, `hf-hub:ID`, `timm:NAME`, or a folder in either format.
+        model: `ViT-B-32`, `RN50`, `ViT-B-16`, `ViT-B-16-SigLIP`, `hf-hub:ID`, `timm:NAME`, or a folder.
         method: A name that `acclimate info` lists.
         options: The method's options.
         weights: Files that `acclimate train` wrote.
@@ -88,6 +90,7 @@ class Classifier:
         self.descriptions = _choose_classes(named, self.checkpoint, self.templates, min_similarity)
         self.classes = tuple(self.descriptions)
         context = prompts.tensors["context"] if prompts else None
+        self._head_file = head_path(self.checkpoint, self.descriptions, self.templates, context)
         self.head = head or class_head(self.checkpoint, self.descriptions, self.templates, context)
         if len(self.head.weights) != len(self.classes):
             raise InputError(f"The head has {len(self.head.weights)} rows for {len(self.classes)} classes.")
@@ -167,17 +170,30 @@ class Classifier:
         """Write one file that holds everything but the model, up to the last prediction handed out."""
         self.state().save(path)
 
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder with the state, the model and its converted encoder. `load` needs no network for it."""
+        cached = [self._head_file, *converted_files(self.checkpoint)]
+        write_bundle(Path(folder), self.checkpoint, self.state(), cached)
+
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, keep_scene: bool = False, **changes: Any) -> "Classifier":
-        """Continue from a saved classifier. `changes` may set the runtime, thresholds, or a moved model.
+        """Continue from what `save` or `export` wrote. `changes` may set the runtime, thresholds, or a moved model.
 
         With `keep_scene` they may set other classes too, as for `restore`.
         """
-        state = State.load(path)
+        if os.path.isdir(path):
+            path, changes = Path(path) / STATE_FILE, {"model": Path(path).resolve(), **changes}
+        return cls.from_state(State.load(path), os.fspath(path), keep_scene=keep_scene, **changes)
+
+    @classmethod
+    def from_state(
+        cls, state: State, name: str = "The state", *, keep_scene: bool = False, **changes: Any
+    ) -> "Classifier":
+        """As `load`, from what `state` returned."""
         head = None if keep_scene and "classes" in changes else state.head
         arguments: dict[str, Any] = {**state.settings, "weights": state.weights, "head": head, **changes}
         classifier = cls(**arguments)
-        classifier.continue_from(state, os.fspath(path), keep_scene=keep_scene)
+        classifier.continue_from(state, name, keep_scene=keep_scene)
         return classifier
 
     def restore(self, path: str | os.PathLike[str], *, keep_scene: bool = False) -> None:
@@ -252,15 +268,10 @@ def _choose_classes(
 def _assign(weights: list[Trained], method: str) -> tuple[Trained | None, Trained | None]:
     """The method's own file and the trained prompts. A file that would have no effect is an error."""
     needed = methods.lookup(method).trained_kind
-    by_kind: dict[str | None, Trained] = {}
+    by_kind = one_of_each_kind(weights)
     for trained in weights:
-        if trained.kind in by_kind:
-            raise InputError(
-                f"{by_kind[trained.kind].name} and {trained.name} are both {trained.kind} files. Pass one."
-            )
         if trained.kind not in (needed, "coop", "encoder"):
             user = next(name for name, kind in methods.METHODS.items() if kind.trained_kind == trained.kind)
             raise InputError(f"The method {method} would ignore {trained.name}. Use `--method {user}` with it.")
-        by_kind[trained.kind] = trained
     methods.require_weights(method, needed, needed in by_kind)
     return by_kind.get(needed), by_kind.get("coop")

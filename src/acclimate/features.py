@@ -4,7 +4,7 @@ import functools
 import itertools
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -63,11 +63,18 @@ class Treatment:
         return f"{_RECIPE}/{self.corruption}/{self.severity}/{self.views}/{self.training_crops:d}/{self.chain}"
 
 
+def encode_samples(encoder: Encoder, samples: Sequence[Sample], treatment: Treatment) -> Iterator[Floats | ImageError]:
+    renders = (functools.partial(treatment.pixels, sample, encoder.preprocessing) for sample in samples)
+    return encode_all(encoder, renders, treatment.views)
+
+
 class FeatureStore:
     """One SQLite file per encoder, so an interrupted pass keeps its work and any subset can be read back."""
 
     def __init__(self, encoder: Encoder, track: Track = untracked) -> None:
         self.encoder, self._track = encoder, track
+        self.encode = functools.partial(encode_samples, encoder)
+        """Replace it to encode elsewhere."""
         path = cache_folder() / "features" / f"{encoder.identity}.sqlite"
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -92,19 +99,18 @@ class FeatureStore:
                 errors[index] = str(error)
         if not missing:
             return errors
-        renders = (functools.partial(treatment.pixels, samples[index], self.encoder.preprocessing) for index in missing)
         track = self._track if description else untracked
-        encoded = track(encode_all(self.encoder, renders, treatment.views), description, len(missing))
+        encoded = track(self.encode([samples[index] for index in missing], treatment), description, len(missing))
         outcomes = zip(missing, encoded, strict=True)
         while chunk := list(itertools.islice(outcomes, max(1, _ROWS_PER_COMMIT // treatment.views))):
-            with self._database:
-                for index, features in chunk:
-                    if isinstance(features, ImageError):
-                        errors[index] = str(features)
-                    else:
-                        row = treatment.key, samples[index].digest, features.tobytes()
-                        self._database.execute("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", row)
+            errors |= {index: str(error) for index, error in chunk if isinstance(error, ImageError)}
+            self.add((samples[index], treatment, features) for index, features in chunk if index not in errors)
         return errors
+
+    def add(self, entries: Iterable[tuple[Sample, Treatment, Floats]]) -> None:
+        rows = [(treatment.key, sample.digest, features.tobytes()) for sample, treatment, features in entries]
+        with self._database:
+            self._database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?, ?)", rows)
 
     def versions(self, frames: Sequence[tuple[Sample, Treatment]], chains: Sequence[int]) -> Floats:
         """(chains, views, d) for the first frame. A chain that is not stored is encoded for all the frames."""

@@ -83,13 +83,19 @@ def load_all(weights: TrainedInput | Iterable[TrainedInput]) -> list[Trained]:
     return [entry if isinstance(entry, Trained) else Trained.load(entry) for entry in entries]
 
 
+def one_of_each_kind(weights: Iterable[Trained]) -> dict[str | None, Trained]:
+    by_kind: dict[str | None, Trained] = {}
+    for trained in weights:
+        if (other := by_kind.setdefault(trained.kind, trained)) is not trained:
+            raise InputError(f"{other.name} and {trained.name} are both {trained.kind} files. Pass one.")
+    return by_kind
+
+
 def fit_model(checkpoint: Checkpoint, weights: Sequence[Trained]) -> Checkpoint:
     """Put a fine-tuned encoder into the checkpoint, and check that every file was trained for the result."""
-    encoders = [trained for trained in weights if trained.kind == "encoder"]
-    if len(encoders) > 1:
-        raise InputError(f"{encoders[0].name} and {encoders[1].name} are both encoder files. Pass one.")
-    if encoders and checkpoint.tower_identity != encoders[0].identity:
-        checkpoint = replace(checkpoint, tower=encoders[0].tensors, tower_identity=encoders[0].identity)
+    encoder = one_of_each_kind(trained for trained in weights if trained.kind == "encoder").get("encoder")
+    if encoder and checkpoint.tower_identity != encoder.identity:
+        checkpoint = replace(checkpoint, tower=encoder.tensors, tower_identity=encoder.identity)
     for trained in weights:
         identity = checkpoint.base_identity if trained.kind == "encoder" else checkpoint.identity
         if trained.model_identity != identity:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from PIL import Image
 
-from acclimate.cli import classify, demo, evaluate, info, serve, terminal, train, watch
+from acclimate.cli import classify, demo, evaluate, export, info, serve, terminal, train, watch
 from acclimate.types import AcclimateError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -19,6 +19,7 @@ app.command()(watch.watch)
 app.command()(serve.serve)
 app.command()(evaluate.evaluate)
 app.add_typer(train.app, name="train")
+app.command()(export.export)
 app.command()(info.info)
 
 

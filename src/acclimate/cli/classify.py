@@ -46,11 +46,15 @@ def classify(
     device: shared.Device = None,
     threads: shared.Threads = None,
     batch_size: shared.BatchSize = None,
+    ray: shared.Ray = None,
+    shard_size: Annotated[int, Option(min=1, help="With --ray, the images that adapt as one stream.")] = 1_000,
 ) -> None:
     """Label image files, videos, folders and globs."""
     from acclimate.classifier import Classifier
+    from acclimate.cluster import connect
     from acclimate.jobs.job import Job
     from acclimate.jobs.rows import label_files
+    from acclimate.jobs.shards import label_shards
     from acclimate.outputs.sorting import Sorter
     from acclimate.outputs.table import check_output
     from acclimate.sources.files import ImageFiles
@@ -62,6 +66,8 @@ def classify(
         raise InputError("--link changes how --sort-into works. Give that too.")
     if resume and not output:
         raise InputError("--resume continues a file. Give the same --output as before.")
+    if ray and state:
+        raise InputError("Under --ray each shard adapts by itself, so there is no one state. Leave --state out.")
     if output:
         check_output(output)
         shared.require_apart(output, classes_file, state)
@@ -77,12 +83,19 @@ def classify(
     with job.claim(), ExitStack() as stack:
         classifier = Classifier(labels, options=shared.parse_options(option), **settings)
         top = min(top, len(classifier.classes))
-        progress = job.start(classifier, {"top": top, "fps": fps}, resume, keep_scene)
+        progress = job.start(classifier, {"top": top, "fps": fps, "shard size": ray and shard_size}, resume, keep_scene)
         earlier = progress.labels.total() + progress.failed
         if earlier:
             say(f"Resuming after {earlier:,} rows")
+        paths = progress.remaining(files)
+        cluster = stack.enter_context(connect(ray, threads, device or "auto")) if ray else None
+        stop = stack.enter_context(stop_requests())
         rows = stack.enter_context(
-            closing(label_files(classifier, progress.remaining(files), fps, top, progress.after))
+            closing(
+                label_shards(cluster, classifier, paths, fps, top, shard_size, stop)
+                if cluster
+                else label_files(classifier, paths, fps, top, progress.after)
+            )
         )
         # Rows on the terminal show the progress themselves, and a bar would be drawn through them.
         if output or not sys.stdout.isatty():
@@ -91,14 +104,14 @@ def classify(
         sorter = Sorter(sort_into, classifier.classes, link) if sort_into else None
         start = time.perf_counter()
         try:
-            job.write(rows, classifier, progress, sorter, stack.enter_context(stop_requests()))
+            job.write(rows, classifier, progress, sorter, stop)
         except KeyboardInterrupt:
             if job.partial:
                 say(f"Interrupted. {output} is as it was, and the rows so far are in {job.partial.name}.")
                 say("To continue, run the same command with --resume.")
             raise
 
-    _summarise(progress, classifier, earlier, time.perf_counter() - start)
+    _summarise(progress, classifier, earlier, time.perf_counter() - start, cluster.slots if cluster else None)
     if files.other_files:
         say(f"Ignored {files.other_files:,} files without an image or video extension")
     if output:
@@ -108,16 +121,19 @@ def classify(
         raise typer.Exit(1)
 
 
-def _summarise(progress: "Progress", classifier: "Classifier", earlier: int, seconds: float) -> None:
+def _summarise(
+    progress: "Progress", classifier: "Classifier", earlier: int, seconds: float, workers: int | None
+) -> None:
     counts, rows = progress.labels.copy(), progress.labels.total() + progress.failed
+    runtime = f"{workers:,} Ray workers" if workers else classifier.encoder
     abstained = counts.pop(None, 0)
     say(
         f"{rows:,} image{'s' * (rows > 1)}: "
         f"{counts.total():,} labelled, {abstained:,} abstained, {progress.failed:,} failed, in {seconds:.1f} s "
-        f"({(rows - earlier) / seconds:.1f} images/s; {classifier.method_name}, {classifier.encoder})"
+        f"({(rows - earlier) / seconds:.1f} images/s; {classifier.method_name}, {runtime})"
     )
     if counts:
         common = [f"{label} {count:,}" for label, count in counts.most_common(_LABELS_IN_SUMMARY)]
         say("Labels: " + ", ".join(common) + ", ..." * (len(counts) > len(common)))
-    if passed := classifier.method.activity():
+    if not workers and (passed := classifier.method.activity()):
         say("Adaptation: " + ", ".join(f"{name} {count:,}" for name, count in passed.items()))

@@ -5,14 +5,13 @@ from typer import Option
 
 from acclimate.cli import options as shared
 from acclimate.cli.terminal import print_table, say, track
-from acclimate.methods import DEFAULT_METHOD
 from acclimate.storage import require_writable
 from acclimate.types import InputError
 
 
 def demo(
     output: Annotated[Path, Option("--output", "-o", help="The PNG to write.")] = Path("demo.png"),
-    method: Annotated[str, Option(help="The method to show beside frozen.")] = DEFAULT_METHOD,
+    method: Annotated[str, Option(help="The method to show beside frozen.")] = "auto",
     frames: Annotated[int, Option(min=2, max=2_000, help="Frames in each of the four stages.")] = 64,
     weights: shared.Weights = None,
     model: shared.Model = None,

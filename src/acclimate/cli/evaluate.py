@@ -43,6 +43,7 @@ def evaluate(
     precision: shared.Precision = None,
     device: shared.Device = None,
     threads: shared.Threads = None,
+    ray: shared.Ray = None,
 ) -> None:
     """Compare methods on labelled images, and say which of them help."""
     from acclimate import evaluation
@@ -61,7 +62,7 @@ def evaluate(
     settings |= shared.given(weights=weights, data_root=data_root, templates=template, views=views, model=model)
     settings |= shared.given(min_confidence=min_confidence, min_similarity=min_similarity)
     settings |= shared.given(precision=precision, device=device, threads=threads)
-    result = evaluation.evaluate(datasets, output, timing=timing, track=track, **settings)
+    result = evaluation.evaluate(datasets, output, timing=timing, track=track, ray=ray, **settings)
 
     for comparison in result.comparisons:
         rows = [

@@ -33,6 +33,7 @@ KeepScene = Annotated[
     bool, Option("--keep-scene", help="Accept a state with other classes, and keep what auto learned of the scene.")
 ]
 CheckpointSeconds = Annotated[float, Option(min=0.1, max=86_400, help="Seconds between writes of the state.")]
+Ray = Annotated[str | None, Option(metavar="local|ADDRESS", help="Work on a Ray cluster. --threads is per task.")]
 MethodOptions = Annotated[
     list[str] | None, Option("--option", metavar="KEY=VALUE", help="A method's option. Repeatable.")
 ]

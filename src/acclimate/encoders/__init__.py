@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import shutil
+from pathlib import Path
 from typing import Any
 
 from acclimate.encoders.base import Encoder
@@ -12,7 +13,7 @@ from acclimate.models.checkpoint import Checkpoint
 from acclimate.storage import fingerprint
 from acclimate.types import InputError, ModelError, require_choice, require_range
 
-__all__ = ["PRECISIONS", "Encoder", "choose_device", "cpu_ladder", "open_encoder"]
+__all__ = ["PRECISIONS", "Encoder", "choose_device", "converted_files", "cpu_ladder", "open_encoder"]
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +61,7 @@ def open_encoder(
 
     import torch
 
+    from acclimate.encoders.cuda import CudaEncoder
     from acclimate.encoders.pytorch import TorchEncoder
 
     if threads:  # The setting is the whole process's, so it is left alone unless asked for.
@@ -70,7 +72,8 @@ def open_encoder(
         precision = "fp32" if device == "cpu" else "fp16"
     identity = fingerprint(checkpoint.identity, precision, device)
     tower = checkpoint.network.visual
-    return TorchEncoder(tower=tower, identity=identity, runtime="PyTorch", precision=precision, **settings)
+    kind = TorchEncoder if device == "cpu" else CudaEncoder
+    return kind(tower=tower, identity=identity, runtime="PyTorch", precision=precision, **settings)
 
 
 def cpu_ladder(architecture: str) -> list[str]:
@@ -78,6 +81,13 @@ def cpu_ladder(architecture: str) -> list[str]:
     from acclimate.encoders.runtime import cpu_precisions
 
     return [name for name in cpu_precisions() if name != "int8" or architecture != "other"]
+
+
+def converted_files(checkpoint: Checkpoint) -> list[Path]:
+    """Where the model's conversions for this CPU are, if they have been made, with the record of each check."""
+    from acclimate.encoders.openvino import Conversion
+
+    return [path for name in cpu_ladder(checkpoint.architecture) for path in Conversion(checkpoint, name).files()]
 
 
 def choose_device(device: str) -> str:

@@ -71,6 +71,7 @@ class Quantiser:
         bounds: tuple[float, float | Floats],
         token_scale: Node | None = None,
         mean: Floats | None = None,
+        stride: int = 1,
     ) -> Node:
         """A layer whose input, divided by `token_scale`, lies within `bounds`.
 
@@ -78,7 +79,7 @@ class Quantiser:
         """
         if not self.seen:
             self.inputs[name] = x
-            return convolve(x, weight, bias)
+            return convolve(x, weight, bias, stride)
         weight = weight.reshape(*weight.shape, 1, 1) if weight.ndim == 2 else weight
         low, high = bounds
         step = np.reshape((high - low) / 255, (1, -1, 1, 1))
@@ -91,7 +92,7 @@ class Quantiser:
         lows = per_channel(np.full(np.shape(high), low))
         x = ops.fake_quantize(x, lows, per_channel(high), floats(0), floats(255), 256)
         kernel = ops.multiply(ops.convert(ops.constant(levels.astype(np.int8)), np.float32), floats(scales))
-        y = _convolution(x, kernel, weight.shape[2], 1)
+        y = _convolution(x, kernel, weight.shape[2], stride)
         offset = low * rounded.sum(axis=1)
         if token_scale is None:
             return ops.add(y, per_channel(offset + bias))

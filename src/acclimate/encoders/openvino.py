@@ -13,7 +13,7 @@ from acclimate.encoders.base import Encoder
 from acclimate.encoders.fidelity import Fidelity
 from acclimate.encoders.runtime import core, cpu_signature, ov
 from acclimate.models.checkpoint import Checkpoint
-from acclimate.storage import Stored, cache_folder, fingerprint, read_cached, replacing
+from acclimate.storage import Stored, fingerprint, read_cached, replacing
 from acclimate.types import Floats, ModelError, Pixels
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,10 @@ class Conversion:
     @functools.cached_property
     def blob(self) -> Path:
         key = fingerprint(self.checkpoint.identity, self.precision, cpu_signature(), _RECIPE)
-        return cache_folder() / "encoders" / f"{key}.blob"
+        return self.checkpoint.cached("encoders", f"{key}.blob")
+
+    def files(self) -> list[Path]:
+        return [self.blob, self.blob.with_suffix(".safetensors")]
 
     def known_fidelity(self) -> Fidelity | None:
         """The outcome of an earlier conversion, if its files are whole."""

@@ -1,4 +1,4 @@
-"""The float32 reference, and the CUDA path."""
+"""Image towers in PyTorch: the float32 reference, and what gradient methods and training run."""
 
 import copy
 import threading
@@ -15,10 +15,10 @@ from acclimate.types import Floats, Head, Pixels
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-def autocast(encoder: Encoder) -> torch.autocast:
+def autocast(encoder: Encoder, cache_enabled: bool = True) -> torch.autocast:
     """Run a block at the encoder's precision, on its kind of device."""
     lowered = encoder.precision != "fp32"
-    return torch.autocast(encoder.device.partition(":")[0], DTYPES[encoder.precision], enabled=lowered)
+    return torch.autocast(encoder.device.partition(":")[0], DTYPES[encoder.precision], lowered, cache_enabled)
 
 
 class PixelTower(nn.Module):

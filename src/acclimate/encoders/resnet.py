@@ -1,4 +1,4 @@
-"""CLIP's ResNet as an OpenVINO graph that survives int8.
+"""CLIP's or timm's ResNet as an OpenVINO graph that survives int8.
 
 Each input channel gets its own range, folded into the weights. The stem and the first block, which cause
 most of the int8 error, stay in float, and so does the residual stream.
@@ -20,17 +20,24 @@ _HEADROOM = 1.4  # Users' images excite channels more than the few calibration p
 
 def build(tower: Any, pixels: Node, preprocessing: Preprocessing, quantiser: Quantiser) -> Node:
     """From uint8 (batch, size, size, 3) to (batch, d)."""
-    graph = _ResNet({name: tensor.numpy() for name, tensor in tower.state_dict().items()}, quantiser, tower.bn1.eps)
     mean, std = np.array(preprocessing.mean), np.array(preprocessing.std)
     x = ops.transpose(ops.convert(pixels, np.float32), integers(0, 3, 1, 2))
     x = ops.add(ops.multiply(x, per_channel(1 / (255 * std))), per_channel(-mean / std))
-    for index in (1, 2, 3):
-        x = ops.relu(graph.layer(x, f"conv{index}", f"bn{index}", stride=2 if index == 1 else 1))
-    x = _halve(x)
-    for stage in (1, 2, 3, 4):
-        for index in range(len(getattr(tower, f"layer{stage}"))):
-            x = graph.bottleneck(x, f"layer{stage}.{index}.", halves=stage > 1 and index == 0)
-    return graph.attention_pool(x, tower.attnpool.num_heads)
+    network = getattr(tower, "model", tower)
+    graph = _ResNet({name: tensor.numpy() for name, tensor in network.state_dict().items()}, quantiser, network.bn1.eps)
+    blocks = [(f"layer{s}.{i}.", block) for s in (1, 2, 3, 4) for i, block in enumerate(getattr(network, f"layer{s}"))]
+    x = ops.relu(graph.layer(x, "conv1", "bn1", stride=2))
+    if hasattr(network, "attnpool"):
+        x = _halve(ops.relu(graph.layer(ops.relu(graph.layer(x, "conv2", "bn2")), "conv3", "bn3")))
+        for name, block in blocks:
+            x = graph.clip_block(x, name, halves=block.stride > 1)
+        return graph.attention_pool(x, network.attnpool.num_heads)
+
+    x = ops.max_pool(x, [2, 2], [1, 1], [1, 1], [1, 1], [3, 3]).output(0)
+    for name, block in blocks:
+        x = graph.timm_block(x, name, block)
+    # A supervised tower's features end in a 1.
+    return ops.pad(ops.reduce_mean(x, integers(2, 3)), integers(0, 0), integers(0, 1), "constant", floats(1))
 
 
 def _halve(x: Node) -> Node:
@@ -55,9 +62,9 @@ class _ResNet:
             # A channel that stayed quiet in calibration may still fire on other images.
             floor = np.median(seen.peak[seen.peak > 0]) / 4
             ranges = _HEADROOM * balance(np.maximum(seen.peak, floor), weight)
-        return self.quantiser.convolve(name, x, weight, bias, (0.0, ranges))
+        return self.quantiser.convolve(name, x, weight, bias, (0.0, ranges), stride=stride)
 
-    def bottleneck(self, x: Node, block: str, halves: bool) -> Node:
+    def clip_block(self, x: Node, block: str, halves: bool) -> Node:
         y = ops.relu(self.layer(x, f"{block}conv1", f"{block}bn1"))
         y = ops.relu(self.layer(y, f"{block}conv2", f"{block}bn2"))
         if halves:
@@ -65,6 +72,15 @@ class _ResNet:
         y = self.layer(y, f"{block}conv3", f"{block}bn3")
         if f"{block}downsample.0.weight" in self.weights:
             x = self.layer(x, f"{block}downsample.0", f"{block}downsample.1")
+        return ops.relu(ops.add(y, x))
+
+    def timm_block(self, x: Node, name: str, block: Any) -> Node:
+        y = x
+        for index in (1, 2, 3) if hasattr(block, "conv3") else (1, 2):
+            stride = getattr(block, f"conv{index}").stride[0]
+            y = self.layer(ops.relu(y) if index > 1 else y, f"{name}conv{index}", f"{name}bn{index}", stride)
+        if block.downsample is not None:
+            x = self.layer(x, f"{name}downsample.0", f"{name}downsample.1", block.stride)
         return ops.relu(ops.add(y, x))
 
     def attention_pool(self, x: Node, heads: int) -> Node:

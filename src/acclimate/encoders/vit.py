@@ -1,4 +1,4 @@
-"""CLIP's vision transformer as an OpenVINO graph that survives int8.
+"""CLIP's or SigLIP's vision transformer as an OpenVINO graph that survives int8.
 
 Stock int8 breaks CLIP, whose residual stream has outlier channels. Here the stream is centred and rotated
 at random, which leaves the function unchanged and makes every normalised token near Gaussian, so one fixed
@@ -14,6 +14,7 @@ import numpy as np
 
 from acclimate.encoders.layers import Quantiser, balance, dense, first, floats, integers, per_channel
 from acclimate.encoders.runtime import Node, ops
+from acclimate.encoders.vit_weights import VitWeights
 from acclimate.imaging.preprocess import Preprocessing
 from acclimate.types import Floats, Tensors
 
@@ -23,24 +24,26 @@ _GELU_SHIFT = 0.17  # Lifts GELU's minimum above zero, so that it can use the un
 
 def build(tower: Any, pixels: Node, preprocessing: Preprocessing, quantiser: Quantiser) -> Node:
     """From uint8 (batch, size, size, 3) to (batch, d)."""
-    weights = {name: tensor.numpy() for name, tensor in tower.state_dict().items()}
-    blocks = tower.transformer.resblocks
-    width, heads = len(weights["class_embedding"]), blocks[0].attn.num_heads
+    vit = VitWeights.of(tower)
+    weights, width = vit.tensors, len(vit.tensors["conv1.weight"])
     random = np.random.default_rng(0)
     graph = _Transformer(
         weights,
         quantiser,
-        heads,
-        quick_gelu=type(blocks[0].mlp.gelu).__name__ == "QuickGELU",
-        epsilon=tower.ln_post.eps,
+        vit.heads,
+        vit.activation,
+        vit.epsilon,
         # Centring on the way in turns every LayerNorm into a plain division by the length.
         rotation=(np.eye(width, dtype=np.float32) - 1 / width) @ _orthogonal(width, random),
-        value_rotation=np.kron(np.eye(heads, dtype=np.float32), _orthogonal(width // heads, random)),
+        value_rotation=np.kron(np.eye(vit.heads, dtype=np.float32), _orthogonal(width // vit.heads, random)),
     )
+    pooled = "probe" in weights
     x = graph.embed(pixels, preprocessing)
-    for index in range(len(blocks)):
-        x = graph.attend(x, f"transformer.resblocks.{index}.", class_token_only=index == len(blocks) - 1)
-        x = graph.feed_forward(x, f"transformer.resblocks.{index}.")
+    for block in vit.blocks:
+        x = graph.attend(x, block, class_token_only=block == vit.blocks[-1] and not pooled)
+        x = graph.feed_forward(x, block)
+    if pooled:
+        return graph.pool(x)
     projection = weights["proj"].T
     x = ops.reshape(graph.normalise(x), integers(-1, width), False)
     return dense(x, *graph.after_norm("ln_post", projection, np.zeros(len(projection))))
@@ -55,7 +58,7 @@ class _Transformer:
     weights: Tensors
     quantiser: Quantiser
     heads: int
-    quick_gelu: bool
+    activation: str
     epsilon: float
     rotation: Floats
     value_rotation: Floats
@@ -75,16 +78,41 @@ class _Transformer:
         grid = preprocessing.size // patch
         x = ops.reshape(pixels, integers(0, grid, patch, grid, patch * 3), True)
         x = ops.reshape(ops.transpose(x, integers(0, 1, 3, 2, 4)), integers(0, grid**2, -1), True)
-        offset = -(kernel * np.multiply(preprocessing.mean, 255)).sum(axis=(1, 2, 3))
-        x = dense(ops.convert(x, np.float32), kernel.reshape(self.width, -1), offset)
-
-        positions = self.weights["positional_embedding"].copy()
-        positions[0] += self.weights["class_embedding"]
-        x = ops.add(ops.pad(x, integers(0, 1, 0), integers(0, 0, 0), "constant"), floats(positions))
-        x = ops.mvn(x, integers(-1), True, self.epsilon, "inside_sqrt")
-        scale, shift = self.weights["ln_pre.weight"], self.weights["ln_pre.bias"]
-        x = dense(x, self.rotation.T * scale, shift @ self.rotation)
+        offset = self.weights.get("conv1.bias", 0) - (kernel * np.multiply(preprocessing.mean, 255)).sum(axis=(1, 2, 3))
+        x, kernel = ops.convert(x, np.float32), kernel.reshape(self.width, -1)
+        positions = self.weights["positional_embedding"].reshape(-1, self.width).copy()
+        if "class_embedding" in self.weights:
+            positions[0] += self.weights["class_embedding"]
+            x = ops.pad(dense(x, kernel, offset), integers(0, 1, 0), integers(0, 0, 0), "constant")
+            x = ops.mvn(ops.add(x, floats(positions)), integers(-1), True, self.epsilon, "inside_sqrt")
+            x = dense(x, self.rotation.T * self.weights["ln_pre.weight"], self.weights["ln_pre.bias"] @ self.rotation)
+        else:
+            x = dense(x, self.rotation.T @ kernel, (positions + offset) @ self.rotation)
         return ops.transpose(ops.unsqueeze(x, integers(1)), integers(0, 3, 1, 2))
+
+    def pool(self, x: Node) -> Node:
+        """SigLIP's head. One constant query asks, so values are projected once per head, not once per token."""
+
+        def layer(name: str) -> tuple[Floats, Floats]:
+            return self.weights[f"pool.{name}weight"], self.weights[f"pool.{name}bias"]
+
+        by_head = self.heads, self.width // self.heads, -1
+        query, key, value = zip(*(np.split(part, 3) for part in layer("attn.in_proj_")), strict=True)
+        (keys, _), (values, value_bias) = (self.after_norm("ln_post", *part) for part in (key, value))
+        asked = (query[0] @ self.weights["probe"].ravel() + query[1]) / by_head[1] ** 0.5
+        tokens = ops.squeeze(self.normalise(x), integers(2))
+        scores = ops.matmul(floats((asked.reshape(by_head) * keys.reshape(by_head)).sum(axis=1)), tokens, False, False)
+        mixed = ops.unsqueeze(ops.matmul(ops.softmax(scores, 2), tokens, False, True), integers(2))
+        x = ops.reshape(ops.matmul(mixed, floats(values.reshape(by_head)), False, True), integers(0, -1), True)
+        x = dense(ops.add(x, floats(value_bias)), *layer("attn.out_proj."))
+
+        scale, shift = layer("ln_2.")
+        normal = ops.mvn(x, integers(-1), True, self.epsilon, "inside_sqrt")
+        hidden = dense(ops.add(ops.multiply(normal, floats(scale)), floats(shift)), *layer("mlp.c_fc."))
+        return ops.add(x, dense(self.activate(hidden), *layer("mlp.c_proj.")))
+
+    def activate(self, x: Node) -> Node:
+        return ops.swish(x, floats(1.702)) if self.activation == "quick" else ops.gelu(x, self.activation)
 
     def normalise(self, x: Node) -> Node:
         return ops.normalize_l2(x, integers(1), self.epsilon * self.width, "add")
@@ -128,7 +156,7 @@ class _Transformer:
             f"{block}ln_2", self.weights[f"{block}mlp.c_fc.weight"], self.weights[f"{block}mlp.c_fc.bias"]
         )
         hidden = self.quantiser.convolve(f"{block}up", self.normalise(x), weight, bias, self.unit_bounds)
-        hidden = ops.swish(hidden, floats(1.702)) if self.quick_gelu else ops.gelu(hidden, "erf")
+        hidden = self.activate(hidden)
 
         name = f"{block}down"
         weight, bias = self.into_stream(f"{block}mlp.c_proj")

@@ -7,8 +7,8 @@ import logging
 import os
 import platform
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -17,20 +17,22 @@ from typing import Any, cast
 import numpy as np
 
 from acclimate.classifier import Classifier
+from acclimate.cluster import Cluster, connect
 from acclimate.encoders import LARGE_BATCH_SIZE, open_encoder
-from acclimate.evaluation import metrics, timing
+from acclimate.evaluation import spread, timing
+from acclimate.evaluation.play import play, predict_stored
 from acclimate.evaluation.protocol import Contender, Protocol
 from acclimate.evaluation.results import COLUMNS, Comparison, Evaluation, Run
 from acclimate.evaluation.streams import Pool, Stream
-from acclimate.features import CLEAN, FeatureStore, Track, Treatment, untracked
-from acclimate.methods import METHODS, Method
+from acclimate.features import CLEAN, FeatureStore, Track, untracked
+from acclimate.methods import METHODS
 from acclimate.models.checkpoint import Checkpoint, resolve
 from acclimate.outputs.table import open_table
 from acclimate.sources.benchmarks import DatasetInput, open_dataset
-from acclimate.sources.dataset import Dataset, Sample
+from acclimate.sources.dataset import Dataset
 from acclimate.storage import Stored, checksum, fingerprint, read_cached, require_writable, write_text
 from acclimate.trained import fit_model
-from acclimate.types import InputError, Prediction, Tensors
+from acclimate.types import InputError, Tensors
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +40,6 @@ _PACKAGES = ("acclimate", "numpy", "open_clip_torch", "openvino", "pillow", "sci
 _WARM_UP_IMAGES = 2_000
 _TIMED_FILES = 64
 _SURVEYED = 128
-_FILTERED_AHEAD = 32
 
 
 def evaluate(
@@ -46,12 +47,13 @@ def evaluate(
     output: str | os.PathLike[str] | None = None,
     *,
     track: Track = untracked,
+    ray: str | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Compare methods on labelled data sets. `settings` are the fields of `Protocol`.
 
     The folder `output` gets `results.csv`, `protocol.json` and `report.html`. It also keeps each finished run,
-    so the same call continues an interrupted one.
+    so the same call continues an interrupted one. `ray` is `local` or a Ray cluster's address, to work there.
     """
     protocol = Protocol(**settings)
     if output is not None:
@@ -61,8 +63,12 @@ def evaluate(
     encoder = open_encoder(checkpoint, protocol.precision, protocol.device, protocol.threads)
     evaluation = Evaluation(_record(protocol, checkpoint) | {"runtime": str(encoder)})
 
-    with tempfile.TemporaryDirectory() as scratch, closing(FeatureStore(encoder, track)) as store:
-        runner = _Runner(protocol, checkpoint, store, Path(output or scratch) / "runs", track)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(FeatureStore(encoder, track)) as store,
+        connect(ray, protocol.threads, encoder.device) if ray else nullcontext() as cluster,
+    ):
+        runner = _Runner(protocol, checkpoint, store, Path(output or scratch) / "runs", track, cluster)
         for dataset in opened:
             comparisons, account = runner.compare(dataset)
             evaluation.comparisons.extend(comparisons)
@@ -79,6 +85,7 @@ class _Runner:
     store: FeatureStore
     folder: Path
     track: Track
+    cluster: Cluster | None
 
     def compare(self, dataset: Dataset) -> tuple[list[Comparison], dict[str, Any]]:
         contenders = self.protocol.contenders_for(dataset)
@@ -89,6 +96,8 @@ class _Runner:
             for contender in contenders
             for batch_size in self.protocol.batch_sizes or [usual_batch_size]
         ]
+        if self.cluster:  # The first entrant is frozen, whose encoder is the store's.
+            self.store.encode = functools.partial(spread.encode_on, self.cluster, self.cluster.send(entrants[0][1]))
         pool = Pool(dataset, self.protocol, self.store)
         absent = set(self.protocol.methods) - {contender.name.partition(":")[0] for contender in contenders}
         notes = pool.notes + [f"{name} was not run: no file was trained on these classes." for name in sorted(absent)]
@@ -97,6 +106,8 @@ class _Runner:
 
         groups = list(pool.streams())
         jobs = list(itertools.product(groups, entrants))
+        if self.cluster:
+            self._spread(self.cluster, ((each, s) for streams, (_, each) in jobs for s in streams), dataset.name)
         # A gradient method's run takes minutes, so each shows its own progress instead.
         steps = jobs if self.protocol.gradients else self.track(jobs, f"Running {dataset.name}", len(jobs))
         runs = [
@@ -132,21 +143,19 @@ class _Runner:
             **{name: getattr(self.protocol, name) for name in shared},
         )
 
+    def _run_path(self, classifier: Classifier, stream: Stream) -> Path:
+        return self.folder / f"{fingerprint(_identity(classifier), stream.identity)}.safetensors"
+
+    def _spread(self, cluster: Cluster, runs: Iterable[tuple[Classifier, Stream]], name: str) -> None:
+        """Have the cluster play the runs that are not kept yet."""
+        missing = [run for run in runs if read_cached(self._run_path(*run)) is None]
+        played = self.track(spread.play_on(cluster, self.store, missing), f"Running {name}", len(missing))
+        for run, kept in zip(missing, played, strict=True):
+            kept.write(self._run_path(*run))
+
     def _run(self, pool: Pool, stream: Stream, contender: Contender, classifier: Classifier) -> Run:
-        path = self.folder / f"{fingerprint(_identity(classifier), stream.identity)}.safetensors"
-        if (kept := read_cached(path)) is None:
-            probabilities, predicted = self._play(stream, classifier)
-            answers = {"predicted": predicted, "likeliest": probabilities.argmax(axis=1)}
-            scores = {"accuracy": float((predicted == stream.labels).mean()), "abstained": int((predicted < 0).sum())}
-            counts = classifier.method.activity()
-            kept = Stored(
-                "run",
-                answers | {"confidence": probabilities.max(axis=1)},
-                scores
-                | metrics.summarise(probabilities, stream.labels)
-                | {"counts": json.dumps(counts) if counts else None},
-            )
-            kept.write(path)
+        if (kept := read_cached(path := self._run_path(classifier, stream))) is None:
+            (kept := play(classifier, self.store, stream, self.track)).write(path)
         row = {
             "dataset": pool.dataset.name,
             "corruption": stream.corruption,
@@ -170,24 +179,6 @@ class _Runner:
         }
         return Run(row | dict(kept.metadata), stream.images, stream.labels, **kept.tensors)
 
-    def _play(self, stream: Stream, classifier: Classifier, limit: int | None = None) -> tuple[Any, Any]:
-        """Each run starts from a fresh method. Only features or pixels reach the classifier, never labels."""
-        classifier.reset()
-        frames = stream.frames[:limit]
-        probabilities = np.empty((len(frames), len(classifier.classes)), np.float32)
-        predicted = np.empty(len(frames), np.int64)
-        predictions: Iterable[Prediction]
-        if classifier.method_name in METHODS:
-            predictions = predict_stored(classifier, self.store, frames)
-        else:
-            pixels = (treatment.pixels(sample, classifier.encoder.preprocessing) for sample, treatment in frames)
-            title = f"{classifier.method_name} on {stream.corruption}, {stream.order}"
-            predictions = self.track(classifier.predict_pixels(pixels), title, len(frames))
-        for place, prediction in enumerate(predictions):
-            probabilities[place] = prediction.probabilities
-            predicted[place] = -1 if prediction.index is None else prediction.index
-        return probabilities, predicted
-
     def _survey(self, stream: Stream, classifier: Classifier) -> Tensors:
         """All three of ETAGE's measures on the start of a stream, where a run takes each only on the survivors."""
         path = self.folder / f"{fingerprint('survey', _identity(classifier), stream.identity)}.safetensors"
@@ -207,19 +198,10 @@ class _Runner:
             # Time a cache method with its caches in use. A gradient method has none, and is slow to replay.
             classifier.reset()
             if classifier.method_name in METHODS:
-                self._play(stream, classifier, _WARM_UP_IMAGES)
+                list(predict_stored(classifier, self.store, stream.frames[:_WARM_UP_IMAGES]))
             kept = Stored("timing", {}, timing.measure(classifier, samples))
             kept.write(path)
         return dict(kept.metadata)
-
-
-def predict_stored(
-    classifier: Classifier, store: FeatureStore, frames: list[tuple[Sample, Treatment]]
-) -> Iterator[Prediction]:
-    """Drive a forward-only method from stored features, adding those of the filters that it asks for."""
-    for place in range(len(frames)):
-        ahead = frames[place : place + (cast(Method, classifier.method).horizon() or _FILTERED_AHEAD)]
-        yield classifier.predict_versions(functools.partial(store.versions, ahead))
 
 
 def _identity(classifier: Classifier) -> list[object]:

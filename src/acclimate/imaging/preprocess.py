@@ -12,7 +12,8 @@ from acclimate.types import Pixels
 class Preprocessing:
     """The settings of open_clip's `preprocess_cfg`, for a square input of `size` pixels.
 
-    timm models resize to `size` / `crop_share` before they crop.
+    timm models resize to `size` / `crop_share` before they crop. Where the margins cannot be equal,
+    torchvision rounds the first, and transformers rounds it down.
     """
 
     size: int
@@ -22,6 +23,7 @@ class Preprocessing:
     resize_mode: str = "shortest"
     fill_color: int = 0
     crop_share: float = 1.0
+    rounds_crop: bool = True
 
     def pixels(self, image: Image.Image) -> Pixels:
         """(size, size, 3) RGB."""
@@ -40,7 +42,7 @@ class Preprocessing:
         return image.resize((self.size, self.size), resample, box=(left, top, right, bottom))
 
     def _centre(self, side: int, shortest: int) -> tuple[float, float]:
-        target = int(self.size / self.crop_share)
+        target = int(self.size / self.crop_share + 1e-9)
         resized = target if self.resize_mode == "squash" else target * side // shortest
-        start = round((resized - self.size) / 2)
+        start = round((resized - self.size) / 2) if self.rounds_crop else (resized - self.size) // 2
         return start * side / resized, (start + self.size) * side / resized

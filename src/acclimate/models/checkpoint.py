@@ -2,9 +2,9 @@
 
 import functools
 import hashlib
-import json
 import logging
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from acclimate.imaging.preprocess import Preprocessing
+from acclimate.models import files
 from acclimate.models.prompts import Classes, distinct_labels, imagenet_names
 from acclimate.storage import Stored, cache_folder, fingerprint, read_cached
 from acclimate.types import ModelError, Tensors
@@ -22,20 +23,22 @@ MODELS = {
     "ViT-B-32": "timm/vit_base_patch32_clip_224.openai",
     "RN50": "timm/resnet50_clip.openai",
     "ViT-B-16": "timm/vit_base_patch16_clip_224.openai",
+    "ViT-B-16-SigLIP": "timm/ViT-B-16-SigLIP",
 }
 DEFAULT_MODEL = "ViT-B-32"
-_CONFIG_FILE, _TIMM_CONFIG_FILE = "open_clip_config.json", "config.json"
-_WEIGHTS_FILES = (
-    "open_clip_model.safetensors",
-    "open_clip_pytorch_model.safetensors",
-    "open_clip_pytorch_model.bin",
-    "model.safetensors",
-)
+BUNDLED = "converted"
+"""The subfolder of an exported model that stands in for the cache."""
+
+_PLAIN_VISION = {"image_size", "layers", "width", "head_width", "patch_size", "mlp_ratio"}
+_SIGLIP_TOWER = re.compile(r"vit_\w+_patch\d+_siglip_\d+")
+_TIMM_RESNET = re.compile(r"resnet(18|26|34|50|101|152)|wide_resnet(50|101)_2")
+_GELUS = ("gelu", "gelu_pytorch_tanh", "quick_gelu")
+_RESAMPLING = {2: "bilinear", 3: "bicubic"}
 
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """An open_clip or timm model on disk, perhaps with a fine-tuned image `tower` in place of its own.
+    """An open_clip, timm or transformers model on disk, perhaps with a fine-tuned image `tower` in place of its own.
 
     `identity` covers the weights and the configuration, whatever the name.
     """
@@ -58,7 +61,7 @@ class Checkpoint:
     @functools.cached_property
     def own_classes(self) -> Classes | None:
         """A supervised model's classes. A CLIP model has none."""
-        if "model_cfg" in self.config:
+        if "architecture" not in self.config:
             return None
         count = self.config.get("num_classes", 0)
         if count < 2:
@@ -69,24 +72,30 @@ class Checkpoint:
 
     @property
     def architecture(self) -> str:
-        """`vit` or `resnet` for CLIP's own image towers with none of open_clip's extensions, else `other`."""
-        vision = self.config.get("model_cfg", {}).get("vision_cfg", {})
-        if self.own_classes or not vision.keys() <= {
-            "image_size",
-            "layers",
-            "width",
-            "head_width",
-            "patch_size",
-            "mlp_ratio",
-        }:
+        """`vit` or `resnet` for the plain towers that have an int8 recipe, else `other`."""
+        if self.own_classes:
+            plain = self.config.get("global_pool", "avg") == "avg" and not self.config.get("model_args")
+            return "resnet" if plain and _TIMM_RESNET.fullmatch(self.config["architecture"]) else "other"
+        if self._in_transformers_format:
+            return "vit" if self.config.get("vision_config", {}).get("hidden_act", "gelu") in _GELUS else "other"
+        vision = self.config["model_cfg"].get("vision_cfg", {})
+        if _SIGLIP_TOWER.fullmatch(vision.get("timm_model_name", "")):
+            return "vit" if (vision.get("timm_pool"), vision.get("timm_proj")) == ("map", "none") else "other"
+        if not vision.keys() <= _PLAIN_VISION:
             return "other"
         return "resnet" if isinstance(vision.get("layers"), list) else "vit"
+
+    @property
+    def _in_transformers_format(self) -> bool:
+        return "image_processor" in self.config
 
     @functools.cached_property
     def preprocessing(self) -> Preprocessing:
         try:
             if self.own_classes:
                 return _timm_preprocessing(self.config["pretrained_cfg"])
+            if self._in_transformers_format:
+                return _transformers_preprocessing(self.config["image_processor"])
             settings = self.config["preprocess_cfg"]
             size = self.config["model_cfg"]["vision_cfg"].get("image_size", 224)
             (side,) = set(size) if isinstance(size, list) else {size}
@@ -95,106 +104,127 @@ class Checkpoint:
         except (KeyError, TypeError, ValueError) as error:
             raise ModelError(
                 f"The configuration of {self.name} must give a square image size, preprocess_cfg.mean and "
-                "preprocess_cfg.std (for timm, a pretrained_cfg). Add what is missing."
+                "preprocess_cfg.std (for timm, a pretrained_cfg; for transformers, an image processor). "
+                "Add what is missing."
             ) from error
 
     @functools.cached_property
     def network(self) -> Any:
         """The frozen float32 PyTorch model. Its image tower is `visual`."""
         logger.info("Loading %s in PyTorch", self.name)
-        import open_clip
         import torch
 
-        from acclimate.models.supervised import Supervised
+        with self._loading(self.weights):
+            if self.own_classes:
+                from acclimate.models.supervised import Supervised
 
-        try:
-            with without_hub_telemetry():
-                model: Any = (
-                    Supervised(self.config, self.weights)
-                    if self.own_classes
-                    else open_clip.create_model(f"local-dir:{self.weights.parent}", require_pretrained=True)
-                )
-        except Exception as error:  # A damaged or mismatched checkpoint fails in many ways.
-            cause = str(error).strip().partition("\n")[0]
-            raise ModelError(f"Cannot load {self.weights} ({cause}). Download or export it again.") from error
+                model: Any = Supervised(self.config, self.weights)
+            elif self._in_transformers_format:
+                from acclimate.models.transformers_format import TransformersModel
+
+                model = TransformersModel(self.weights.parent)
+            else:
+                import open_clip
+
+                model = open_clip.create_model(f"local-dir:{self.weights.parent}", require_pretrained=True)
         if self.tower:
             model.visual.load_state_dict({name: torch.tensor(array) for name, array in self.tower.items()})
         return model.eval().requires_grad_(False)
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        import open_clip
+        self._fetch_tokenizer()
+        with self._loading(f"the tokenizer in {self.weights.parent}"):
+            if self._in_transformers_format:
+                from acclimate.models.transformers_format import Tokenizer
 
-        on_hub = "hf_tokenizer_name" in self.config["model_cfg"].get("text_cfg", {})
-        source = self.name if on_hub and self.name.startswith("hf-hub:") else f"local-dir:{self.weights.parent}"
-        try:
-            with without_hub_telemetry():
-                return open_clip.get_tokenizer(source)
-        except ImportError as error:
-            raise ModelError(f"The tokenizer of {self.name} needs: pip install {error.name}") from error
+                return Tokenizer(self.weights.parent, self.config)
+            import open_clip
+
+            return open_clip.get_tokenizer(f"local-dir:{self.weights.parent}")
 
     def unload(self) -> None:
         """Let go of the PyTorch model, once everything that is made from it has been cached."""
         self.__dict__.pop("network", None)
 
+    def files(self) -> list[Path]:
+        """All that a copy of the model needs."""
+        self._fetch_tokenizer()
+        config = self.weights.with_name(files.OPEN_CLIP_CONFIG if "model_cfg" in self.config else files.CONFIG)
+        return [config, self.weights, *files.companions(self.weights.parent)]
+
+    def cached(self, kind: str, name: str) -> Path:
+        """Where something that is made from the model is kept: with it if it was exported, else in the cache."""
+        bundled = self.weights.parent / BUNDLED / kind / name
+        return bundled if bundled.exists() else cache_folder() / kind / name
+
+    def _fetch_tokenizer(self) -> None:
+        named = "hf_tokenizer_name" in self.config.get("model_cfg", {}).get("text_cfg", {})
+        if (named or self._in_transformers_format) and (repository := _repository(self.name)):
+            files.download_tokenizer(repository, self.weights.parent)
+
+    @contextmanager
+    def _loading(self, what: object) -> Iterator[None]:
+        try:
+            with files.without_hub_telemetry():
+                yield
+        except ImportError as error:
+            raise ModelError(
+                f"{self.name} needs the `transformers` extra of acclimate: pip install transformers sentencepiece"
+            ) from error
+        except Exception as error:  # A damaged or mismatched checkpoint fails in many ways.
+            cause = str(error).strip().partition("\n")[0]
+            raise ModelError(f"Cannot load {what} ({cause}). Download or export it again.") from error
+
 
 def resolve(model: str | os.PathLike[str]) -> Checkpoint:
     """A built-in name, `hf-hub:ID`, `timm:NAME` or a folder. Once seen, it needs no network and no hashing."""
     name = os.fspath(model)
-    repository = MODELS.get(name) or (name.removeprefix("hf-hub:") if name.startswith("hf-hub:") else None)
-    config_file = _CONFIG_FILE
-    if name.startswith("timm:"):
-        repository, config_file = name.removeprefix("timm:"), _TIMM_CONFIG_FILE
-        repository = repository if "/" in repository else f"timm/{repository}"
-    if repository is None:
+    config_names = [files.CONFIG] if name.startswith("timm:") else [files.OPEN_CLIP_CONFIG, files.CONFIG]
+    if repository := _repository(name):
+        config = _downloaded(name) or files.download(repository, config_names)
+    else:
         folder = Path(name).expanduser().resolve()
         if not folder.is_dir():
             raise ModelError(
                 f"Unknown model {name!r}. Choose from: {', '.join(MODELS)}, hf-hub:ID, timm:NAME or a folder."
             )
-        name = str(folder)
-        if not (folder / _CONFIG_FILE).exists() and (folder / _TIMM_CONFIG_FILE).exists():
-            config_file = _TIMM_CONFIG_FILE
-    record_path = _record_path(repository or name, config_file)
-    record = known.metadata if (known := read_cached(record_path)) else {}
-    if repository is None:
-        weights = _find_weights(Path(name))
-    else:
-        weights = _downloaded(record, config_file) or _download(repository, config_file)
+        name, config = str(folder), files.find_config(folder, config_names)
+    weights, record = files.find_weights(config), _record(name)
     status = weights.stat()
-    seen = {"weights": str(weights), "stamp": [status.st_size, status.st_mtime_ns, status.st_ctime_ns]}
-    if any(record.get(key) != value for key, value in seen.items()):
+    seen = {"config": str(config), "weights": str(weights)}
+    stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    if any(record.get(key) != value for key, value in (*seen.items(), ("stamp", stamp))):
         with weights.open("rb") as file:
-            record = {**seen, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
-        Stored("model", {}, record).write(record_path)
-    return Checkpoint(name, weights, record["sha256"], _read_config(weights.with_name(config_file)))
+            record = {**seen, "stamp": stamp, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        Stored("model", {}, record).write(_record_path(name))
+    return Checkpoint(name, weights, record["sha256"], files.read_config(config))
 
 
 def resolve_known(name: str) -> Checkpoint | None:
     """A built-in model, if that needs no download."""
-    known = read_cached(_record_path(MODELS[name], _CONFIG_FILE))
-    return resolve(name) if known and _downloaded(known.metadata, _CONFIG_FILE) else None
+    return resolve(name) if _downloaded(name) else None
 
 
-def _record_path(origin: str, config_file: str) -> Path:
-    return cache_folder() / "models" / f"{fingerprint(origin, config_file)}.safetensors"
+def _repository(name: str) -> str | None:
+    kind, _, rest = name.partition(":")
+    if kind == "timm" and rest:
+        return rest if "/" in rest else f"timm/{rest}"
+    return rest if kind == "hf-hub" else MODELS.get(name)
 
 
-def _find_weights(folder: Path) -> Path:
-    for name in _WEIGHTS_FILES:
-        if (folder / name).is_file():
-            return folder / name
-    raise ModelError(f"{folder} holds no weights. Put {_WEIGHTS_FILES[0]} there, beside {_CONFIG_FILE}.")
+def _record_path(name: str) -> Path:
+    return cache_folder() / "models" / f"{fingerprint(name)}.safetensors"
 
 
-def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        config = dict(json.loads(path.read_bytes()))
-        if not config.keys() & {"model_cfg", "architecture"}:
-            raise ValueError("it names no architecture")
-    except (OSError, TypeError, ValueError) as error:
-        raise ModelError(f"Cannot read {path} ({error}). Export the model in open_clip's or timm's format.") from error
-    return config
+def _record(name: str) -> Mapping[str, Any]:
+    return known.metadata if (known := read_cached(_record_path(name))) else {}
+
+
+def _downloaded(name: str) -> Path | None:
+    """The configuration of a model that was fetched before, if its files are still there."""
+    record = _record(name)
+    return Path(record["config"]) if record and all(Path(record[k]).exists() for k in ("config", "weights")) else None
 
 
 def _timm_preprocessing(settings: dict[str, Any]) -> Preprocessing:
@@ -204,39 +234,12 @@ def _timm_preprocessing(settings: dict[str, Any]) -> Preprocessing:
     return Preprocessing(side, *statistics, settings["interpolation"], mode, crop_share=settings["crop_pct"])
 
 
-def _downloaded(record: Mapping[str, Any], config_file: str) -> Path | None:
-    weights = Path(record["weights"]) if record else None
-    return weights if weights and weights.exists() and weights.with_name(config_file).exists() else None
-
-
-def _download(repository: str, config_file: str) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    logger.info("Downloading %s from huggingface.co, unless it is on disk already", repository)
-    try:
-        with without_hub_telemetry():
-            revision = Path(hf_hub_download(repository, config_file)).parent.name
-            for name in _WEIGHTS_FILES if config_file == _CONFIG_FILE else _WEIGHTS_FILES[-1:]:
-                try:
-                    return Path(hf_hub_download(repository, name, revision=revision))
-                except EntryNotFoundError:
-                    continue
-        raise FileNotFoundError("no weights")
-    except Exception as error:  # The hub client and its HTTP library share no base error.
-        raise ModelError(
-            f"Cannot download the model {repository} ({type(error).__name__}): check the name, the "
-            f"connection and the disk, or give a folder with {config_file} and the weights as the model."
-        ) from error
-
-
-@contextmanager
-def without_hub_telemetry() -> Iterator[None]:
-    """Keep details of this machine out of the hub client's requests, for our calls alone."""
-    from huggingface_hub import constants
-
-    before, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
-    try:
-        yield
-    finally:
-        constants.HF_HUB_DISABLE_TELEMETRY = before
+def _transformers_preprocessing(settings: dict[str, Any]) -> Preprocessing:
+    """A size is a number, a shortest edge, or a height and width, to which the image is squashed."""
+    size = settings["size"]
+    crop = settings["crop_size"] if settings.get("do_center_crop") else size
+    (resized,), (side,) = (set(filter(None, s.values())) if isinstance(s, dict) else {s} for s in (size, crop))
+    mode = "squash" if isinstance(size, dict) and size.get("height") else "shortest"
+    statistics = tuple(settings["image_mean"]), tuple(settings["image_std"])
+    interpolation = _RESAMPLING[settings["resample"]]
+    return Preprocessing(side, *statistics, interpolation, mode, crop_share=side / resized, rounds_crop=False)

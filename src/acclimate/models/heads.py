@@ -4,10 +4,11 @@ import difflib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from acclimate.models.checkpoint import Checkpoint
 from acclimate.models.prompts import Classes, label_key
-from acclimate.storage import Stored, cache_folder, fingerprint, read_cached
+from acclimate.storage import Stored, fingerprint, read_cached
 from acclimate.types import Floats, Head, InputError
 
 logger = logging.getLogger(__name__)
@@ -20,15 +21,19 @@ def class_head(
 
     A supervised model has rows of its own, from which the classes select.
     """
-    prompting = list(templates) if context is None else context.tolist()
-    asked = None if checkpoint.own_classes else [list(classes.values()), prompting]
-    path = cache_folder() / "heads" / f"{fingerprint(checkpoint.base_identity, asked)}.safetensors"
+    path = head_path(checkpoint, classes, templates, context)
     if cached := read_cached(path):
         head = Head(cached.tensors["weights"], **cached.metadata)
     else:
         head = checkpoint.network.head() if checkpoint.own_classes else _build(checkpoint, classes, templates, context)
         Stored("head", {"weights": head.weights}, head.settings).write(path)
     return _select(head, checkpoint, classes) if checkpoint.own_classes else head
+
+
+def head_path(checkpoint: Checkpoint, classes: Classes, templates: Sequence[str], context: Floats | None) -> Path:
+    prompting = list(templates) if context is None else context.tolist()
+    asked = None if checkpoint.own_classes else [list(classes.values()), prompting]
+    return checkpoint.cached("heads", f"{fingerprint(checkpoint.base_identity, asked)}.safetensors")
 
 
 def _build(checkpoint: Checkpoint, classes: Classes, templates: Sequence[str], context: Floats | None) -> Head:

@@ -29,8 +29,8 @@ def build_head(
         with torch.no_grad():
             rows.append(class_weights(checkpoint.network, tokens, owners, vectors))
     network = checkpoint.network
-    bias = 0.0 if network.logit_bias is None else float(network.logit_bias)
-    return Head(torch.cat(rows).numpy(), float(network.logit_scale.exp()), bias)
+    bias = 0.0 if network.logit_bias is None else network.logit_bias.item()
+    return Head(torch.cat(rows).numpy(), network.logit_scale.exp().item(), bias)
 
 
 def context_template(length: int) -> str:

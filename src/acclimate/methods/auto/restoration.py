@@ -14,9 +14,10 @@ from acclimate.types import Floats, Integers
 ROUND = 8
 _RIVALS_PER_ROUND = 2
 _ORDER = ("median", "denoise", "levels", "gamma", "soften", "blur", "sharpen", "deblock")
-_WORTHWHILE = 0.04  # Of the margin: the least gain for which a filter is added.
-_WORTHWHILE_SHARPENING = 0.12  # It raises the margin of sound images too, without making them more right.
-_CLEAR, _CLEAR_AT_ONCE = 2.5, 3.5  # In standard errors, after and before every rival has had a round.
+_WORTHWHILE = 0.04  # Of the margin: what a filter must gain to be added, or to stay.
+_SHARPENING = 0.09  # It raises the margin of sound images too, without making them more right.
+_LEAST_SPREAD = 0.2
+_CLEAR, _CLEAR_AT_ONCE = 2.3, 3.0  # In standard errors, after and before every rival has had a round.
 _MOST_FRAMES = 64  # For one rival.
 _FRAMES_BETWEEN_TRIALS = 2_048
 _MOST_CREDIT, _CREDIT_PER_FRAME = 256, 0.15  # In extra passes of the encoder.
@@ -62,14 +63,14 @@ class Restoration(Stage):
     def _end_round(self) -> None:
         frames = np.maximum(self.sums[:, 0], 1)
         gain, square, margin = self.sums[:, 1:].T / frames
-        # Similar frames agree more than their number warrants, so the spread has a floor.
-        error = np.maximum(np.sqrt(np.maximum(square - gain**2, 0)), abs(gain) / 2 + 1e-6) / np.sqrt(frames)
+        error = np.sqrt(np.maximum(square - gain**2, 0) / frames)
         added = self.rivals & ~self.chain
-        surplus = gain - margin * np.where(
-            added & chain_of("sharpen"), _WORTHWHILE_SHARPENING, _WORTHWHILE * (added > 0)
-        )
+        needed = np.select([added & chain_of("sharpen") > 0, added > 0], [_SHARPENING, _WORTHWHILE], -_WORTHWHILE)
+        surplus = gain - needed * margin
         untried = (self.sums[:, 0] < ROUND / 2) & (self.rivals != self.chain)
-        clear = ~untried & (surplus > 0) & (gain > error * (_CLEAR_AT_ONCE if untried.any() else _CLEAR))
+        # A few frames, or similar ones, can agree by chance, so their spread has a floor.
+        doubt = np.maximum(error, _LEAST_SPREAD * margin / np.sqrt(frames))
+        clear = ~untried & (surplus > doubt * (_CLEAR_AT_ONCE if untried.any() else _CLEAR))
         if clear.any():
             self._adopt(int(self.rivals[np.where(clear, surplus, 0).argmax()]))
         elif self.frames >= _FRAMES_BETWEEN_TRIALS:  # Dusk falls too slowly to count as a new scene.

@@ -1,0 +1,112 @@
+import os
+import shutil
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from cameras import free_port, wait_for
+from ray_nodes import environment, two_nodes
+from support import read_rows, started
+
+from acclimate.jobs.shards import shards
+
+
+@pytest.fixture(scope="module", autouse=True)
+def proxy():
+    """Any HTTP request of a Ray process would come here, and go no further."""
+    with socket.create_server(("127.0.0.1", 0)) as server, pytest.MonkeyPatch.context() as patch:
+        for name in ("http_proxy", "https_proxy"):
+            patch.setenv(name, f"http://127.0.0.1:{server.getsockname()[1]}")
+        patch.setenv("no_proxy", "127.0.0.1,localhost")
+        for name, value in environment().items():
+            patch.setenv(name, value)
+        server.setblocking(False)
+        yield server
+
+
+@pytest.fixture(scope="module")
+def cluster(proxy, model):
+    with two_nodes() as nodes:
+        yield nodes
+
+
+def family(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def finish(process, status=0):
+    assert process.wait(90) == status, "".join(process.errors)
+
+
+def test_shards_are_contiguous_and_a_video_stands_alone():
+    paths = ["1.jpg", "2.jpg", "3.jpg", "a.mp4", "b.mp4", "4.jpg"]
+    assert list(shards(paths, 2)) == [paths[:2], *([path] for path in paths[2:])]
+
+
+def test_a_killed_worker_loses_and_doubles_no_row(run, cluster, model, colours, clip):
+    for index in range(30):
+        shutil.copytree(colours, f"images/{index}")
+    Path("bad.jpg").touch()
+    settings = "--classes", "red,green,blue", "--model", model
+    sources = [*(f"images/{index}" for index in range(30)), clip, "bad.jpg"]
+    # Each copy is one shard, and so a stream of its own.
+    first, video = (read_rows(run("classify", source, *settings).out) for source in ("images/0", clip))
+
+    def busy_worker():
+        with suppress(psutil.Error):
+            return next((p for p in family(cluster[1]) if "_label_shard" in " ".join(p.cmdline())), None)
+
+    command = "classify", *sources, *settings, "--ray", cluster[0], "--shard-size", 80, "-o", "out.csv"
+    with started(*command) as process:
+        wait_for(lambda: os.path.exists("out.csv.partial") and os.path.getsize("out.csv.partial"), 90)
+        wait_for(busy_worker).kill()
+        finish(process, 1)
+    expected = [row | {"source": row["source"].replace("/0/", f"/{n}/")} for n in range(30) for row in first]
+    *rows, bad = read_rows(Path("out.csv").read_text())
+    assert rows == expected + video
+    assert (bad["source"], bad["error"]) == ("bad.jpg", "the file is empty")
+    assert "2 Ray workers" in "".join(process.errors)
+
+
+def test_evaluate_gives_the_accuracies_of_one_process(run, cluster, model, colours, tmp_path):
+    archive = shutil.make_archive(tmp_path / "set", "zip", colours)
+    command = "evaluate", archive, "--model", model, "--no-timing", "--corruptions=clean,fog", "--methods=auto,tda,tent"
+    command += "--orders=shuffled,runs", "--option=update_size=16"
+    with started(*command, "-o", "spread", "--ray", cluster[0], ACCLIMATE_CACHE=str(tmp_path / "cache")) as process:
+        finish(process)
+    run(*command, "-o", "alone")
+    spread, alone = (read_rows(Path(name, "results.csv").read_text()) for name in ("spread", "alone"))
+    assert len(alone) == 16
+    assert [(row["stream"], row["accuracy"]) for row in spread] == [(row["stream"], row["accuracy"]) for row in alone]
+
+
+def test_a_local_cluster_stays_on_loopback_and_reports_to_nobody(proxy, model, colours, tmp_path):
+    addresses, commands = set(), set()
+    with started("classify", colours, "--classes", "red,blue", "--model", model, "--ray", "local") as process:
+
+        def note():
+            with suppress(psutil.Error):
+                for child in family(process):
+                    commands.add(" ".join(child.cmdline()))
+                    addresses.update(c.laddr.ip for c in child.net_connections() if c.status == psutil.CONN_LISTEN)
+            return process.poll() is not None
+
+        wait_for(note, 120)
+        finish(process)
+    assert len(read_rows("".join(process.lines))) == 80
+    assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
+    assert not any("UsageStatsHead" in command for command in commands)
+    with pytest.raises(BlockingIOError):
+        proxy.accept()
+
+
+def test_one_state_cannot_be_shared_by_shards(run, model, colours):
+    result = run("classify", colours, "--classes", "a,b", "--model", model, "--ray", "local", "--state", "state")
+    assert (result.status, "Leave --state out" in result.err) == (2, True)
+
+
+def test_a_cluster_that_is_not_there_is_an_error(run, model, colours):
+    result = run("classify", colours, "--classes", "a,b", "--model", model, "--ray", f"127.0.0.1:{free_port()}")
+    assert (result.status, "Cannot join" in result.err) == (2, True)
