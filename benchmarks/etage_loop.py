@@ -1,6 +1,6 @@
 """Run ETAGE over some pixels, as a literal loop in `fp32` or `bf16`, or as `ours`. Called by speed.py.
 
-python benchmarks/etage_loop.py MODEL CLASSES PIXELS.npy SIDE OUT.npz
+python benchmarks/etage_loop.py MODEL CLASSES DEVICE PIXELS.npy SIDE OUT.npz
 """
 
 import math
@@ -19,19 +19,19 @@ BATCH, RATE, MAX_GRADIENT = 64, 0.001, 10.24
 
 def literal(classifier, pixels, lowered):
     """One graph over the whole batch, a backward pass for the input gradients, and another for the update."""
-    tower = classifier.encoder.tower
-    model = HeadedTower(tower.tower, classifier.head)
+    tower, device = classifier.encoder.tower, classifier.encoder.device
+    model = HeadedTower(tower.tower, classifier.head).to(device)
     norms = [layer.requires_grad_(True) for layer in model.modules() if isinstance(layer, torch.nn.LayerNorm)]
     optimiser = torch.optim.SGD([weight for layer in norms for weight in layer.parameters()], RATE, momentum=0.9)
     labels, kept = [], 0
     for index, batch in enumerate(torch.tensor(pixels).split(BATCH), start=1):
-        images = tower.standardise(batch).requires_grad_()
-        with torch.autocast("cpu", enabled=lowered):
+        images = tower.standardise(batch.to(device)).requires_grad_()
+        with torch.autocast(device, torch.bfloat16, lowered):
             logits = model(images).float()
         nats = entropy(logits)
         gradients = torch.autograd.grad(nats.sum(), images, retain_graph=True)[0].flatten(1).norm(dim=1)
         first = (nats < 0.5 * math.log(logits.shape[1])) & (gradients < MAX_GRADIENT)
-        with torch.no_grad(), torch.autocast("cpu", enabled=lowered):
+        with torch.no_grad(), torch.autocast(device, torch.bfloat16, lowered):
             shuffled = model(shuffle_tiles(images, 4, torch.Generator().manual_seed(index * BATCH))[first]).float()
         drops = (logits[first].softmax(1) - shuffled.softmax(1)).gather(1, logits[first].argmax(1, keepdim=True))
         if len(chosen := nats[first][drops[:, 0] > 0.2]):
@@ -49,10 +49,10 @@ def ours(classifier, pixels):
 
 
 if __name__ == "__main__":
-    model, classes, pixel_file, side, output = sys.argv[1:]
+    model, classes, device, pixel_file, side, output = sys.argv[1:]
     options = {"preset": "paper", "learning_rate": RATE, "max_gradient": MAX_GRADIENT}
     settings = {"method": "etage", "options": options, "batch_size": BATCH} if side == "ours" else {"precision": "fp32"}
-    classifier, pixels = Classifier(classes.split(","), model, device="cpu", **settings), np.load(pixel_file)
+    classifier, pixels = Classifier(classes.split(","), model, device=device, **settings), np.load(pixel_file)
     start = time.perf_counter()
     labels, kept = ours(classifier, pixels) if side == "ours" else literal(classifier, pixels, side == "bf16")
     np.savez(output, ms=1000 * (time.perf_counter() - start) / len(pixels), labels=labels, kept=kept)

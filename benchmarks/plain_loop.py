@@ -1,4 +1,4 @@
-"""The baseline: open_clip in float32 with list-based TDA caches, one image at a time.
+"""The baseline: open_clip in float32 (float16 on a GPU) with list-based TDA caches, one image at a time.
 
     python benchmarks/plain_loop.py MODEL_FOLDER HEAD.npy IMAGE_FOLDER OUT.csv
 
@@ -19,8 +19,8 @@ from PIL import Image
 class ListTda:
     """Caches as lists per class, which are joined into matrices again for every image."""
 
-    def __init__(self, head):
-        self.head, self.positive, self.negative = torch.tensor(head), {}, {}
+    def __init__(self, head, device="cpu"):
+        self.head, self.positive, self.negative = torch.tensor(head, device=device), {}, {}
 
     def step(self, feature):
         logits = 100 * self.head @ feature
@@ -31,7 +31,7 @@ class ListTda:
             self.offer(self.negative, label, (entropy, feature, probabilities), 2)
 
         keys = torch.stack([entry[1] for entries in self.positive.values() for entry in entries])
-        owners = torch.tensor([owner for owner, entries in self.positive.items() for _ in entries])
+        owners = torch.tensor([owner for owner, entries in self.positive.items() for _ in entries]).to(keys.device)
         logits = logits + 2 * (5 * (keys @ feature - 1)).exp() @ torch.nn.functional.one_hot(owners, classes).float()
         if doubtful := [entry for entries in self.negative.values() for entry in entries]:
             keys, stored = (torch.stack([entry[part] for entry in doubtful]) for part in (1, 2))
@@ -44,14 +44,16 @@ class ListTda:
 
 
 class PlainLoop:
-    def __init__(self, model_folder, head):
+    def __init__(self, model_folder, head, device="cpu"):
         model, _, self.transform = open_clip.create_model_and_transforms(f"local-dir:{model_folder}")
-        self.model, self.method = model.eval(), ListTda(head)
+        self.runtime = device, torch.float32 if device == "cpu" else torch.float16
+        self.model, self.method = model.eval().to(*self.runtime), ListTda(head, device)
 
     @torch.no_grad()
-    def predict(self, path):
-        feature = self.model.encode_image(self.transform(Image.open(path))[None], normalize=True)[0]
-        return self.method.step(feature).softmax(0)
+    def predict(self, image):
+        pixels = self.transform(image if isinstance(image, Image.Image) else Image.open(image))
+        feature = self.model.encode_image(pixels[None].to(*self.runtime), normalize=True)[0]
+        return self.method.step(feature.float()).softmax(0).cpu()
 
 
 if __name__ == "__main__":

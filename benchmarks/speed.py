@@ -1,84 +1,47 @@
-"""Time acclimate beside its baselines, taking turns within one run. Linux only; keep the machine idle.
+"""Time acclimate beside the plain loop and stock runtimes, taking turns within one run.
 
-    python benchmarks/speed.py caltech101-test                  # everything
-    python benchmarks/speed.py caltech101-test folder --model RN50
-
-The data set is a folder with a subfolder per class. Each figure is the median of its rounds.
+python benchmarks/speed.py caltech101-test                  # everything
+python benchmarks/speed.py caltech101-test folder --model RN50
+python benchmarks/speed.py cifar10-test latency gradients --device cuda
 """
 
-import argparse
-import os
-import random
-import subprocess
+import functools
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import torch
+from harness import ACCLIMATE, HERE, Harness, command, seconds_each, show
 from PIL import Image
 from plain_loop import ListTda, PlainLoop
 
-from acclimate import Classifier
+from acclimate.encoders import open_encoder
+from acclimate.encoders.pytorch import PixelTower
 from acclimate.encoders.runtime import core, cpu_precisions, ov
 from acclimate.imaging.corruptions import CORRUPTIONS, corrupt
+from acclimate.imaging.filters import describe
 from acclimate.methods import create
 from acclimate.models.checkpoint import resolve
 from acclimate.training import Source, train_adapter
 from acclimate.types import normalise
 
-HERE = Path(__file__).parent
-ACCLIMATE = [sys.executable, "-m", "acclimate"]
-# A small parent, since a child's peak memory starts at its parent's.
-MEASURED = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
-"""
 
+class Speed(Harness):
+    parts = ("folder", "large", "latency", "encoder", "caches", "auto", "corruptions", "evaluation", "gradients")
 
-def command(*words, **environment):
-    """Seconds and peak MiB of a whole process."""
-    printed = subprocess.check_output([sys.executable, "-c", MEASURED, *map(str, words)], env=os.environ | environment)
-    return np.array(printed.split(), float)
+    @functools.cached_property
+    def tda(self):
+        return self.classifier("tda")
 
+    @functools.cached_property
+    def model_folder(self):
+        return resolve(self.model).weights.parent
 
-def seconds_each(work, items):
-    start = time.perf_counter()
-    for item in items:
-        work(item)
-    return (time.perf_counter() - start) / len(items)
-
-
-def show(what, unit, baseline, ours):
-    print(f"| {what} | {baseline:,.2f} {unit} | {ours:,.2f} {unit} | {baseline / ours:.2f}x |", flush=True)
-
-
-class Bench:
-    def __init__(self, arguments, work):
-        self.dataset, self.model, self.rounds, self.work = arguments.dataset, arguments.model, arguments.rounds, work
-        self.files = random.Random(0).sample(sorted(self.dataset.resolve().glob("*/*")), arguments.images)
-        self.classes = sorted(folder.name for folder in self.dataset.iterdir())
-        self.classifier = Classifier(self.classes, self.model, "tda")
-        self.model_folder = resolve(self.model).weights.parent
-        np.save(work / "head.npy", self.classifier.head.weights)
-
-    def in_turns(self, *contenders):
-        return np.median([[contender() for contender in contenders] for _ in range(self.rounds)], axis=0)
-
-    def folder_of(self, name, files):
-        (folder := self.work / name).mkdir()
-        for index, file in enumerate(files):
-            (folder / f"{index:06}{file.suffix}").symlink_to(file)
-        return folder
-
-    def ours(self, folder, model=None):
-        settings = "--model", model or self.model, "--method", "tda", "--output", self.work / "out.csv"
-        return command(*ACCLIMATE, "classify", folder, "--classes", ",".join(self.classes), *settings)
+    def ours(self, folder):
+        return command(*ACCLIMATE, "classify", folder, *self.settings, "--method=tda", "-o", self.work / "out.csv")
 
     def plain(self, folder):
+        np.save(self.work / "head.npy", self.tda.head.weights)
         files = self.work / "head.npy", folder, self.work / "out.csv"
         return command(sys.executable, HERE / "plain_loop.py", self.model_folder, *files)
 
@@ -97,15 +60,13 @@ class Bench:
         self.compare_folders("Folder", self.files)
 
     def large(self):
-        noise = np.random.default_rng(0).normal(0, 4, (3000, 4000, 1))  # Enlarged photos alone compress too well.
         photos = [self.work / f"large{index}.jpg" for index in range(8)]
-        for file, photo in zip(self.files, photos, strict=False):
-            enlarged = np.asarray(Image.open(file).convert("RGB").resize((4000, 3000))) + noise
-            Image.fromarray(enlarged.clip(0, 255).astype(np.uint8)).save(photo, quality=92)
+        for image, path in zip(self.large_photos(8), photos, strict=True):
+            image.save(path, quality=92)
         self.compare_folders("12-megapixel JPEGs", photos * 8)
 
     def latency(self):
-        contenders = PlainLoop(self.model_folder, self.classifier.head.weights), self.classifier
+        contenders = PlainLoop(self.model_folder, self.tda.head.weights, self.device), self.tda
 
         def median(contender):
             time.sleep(0.5)  # Lets the other's threads fall asleep.
@@ -114,18 +75,17 @@ class Bench:
         show("One image at a time", "ms", *self.in_turns(*(lambda c=c: median(c) for c in contenders)))
 
     def encoder(self):
-        loop, encoder = PlainLoop(self.model_folder, self.classifier.head.weights), self.classifier.encoder
-        images = [Image.open(file).convert("RGB") for file in self.files[:8]]
-        pixels = np.stack([encoder.preprocessing.pixels(image) for image in images])
-        floats = torch.stack([loop.transform(image) for image in images])
-        exported = ov.convert_model(loop.model.visual, example_input=floats, input=list(floats.shape))
-        stock = core().compile_model(exported, "CPU")
-        stock(floats.numpy()), encoder.encode(pixels)
+        checkpoint = resolve(self.model)
+        encoder, tower = open_encoder(checkpoint, device="cpu"), checkpoint.network.visual
+        pixels = np.stack([encoder.preprocessing.pixels(Image.open(file).convert("RGB")) for file in self.files[:8]])
+        floats = PixelTower(tower, encoder.preprocessing).standardise(torch.tensor(pixels)).contiguous()
+        stock = core().compile_model(ov.convert_model(tower, example_input=floats, input=list(floats.shape)), "CPU")
+        cosine = (normalise(stock(floats.numpy())[0]) * encoder.encode(pixels)).sum(axis=1).mean()
         times = self.in_turns(
-            lambda: seconds_each(stock, [floats.numpy()] * 8), lambda: seconds_each(encoder.encode, [pixels] * 8)
+            lambda: seconds_each(stock, [floats.numpy()] * 2), lambda: seconds_each(encoder.encode, [pixels] * 2)
         )
         hint = stock.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-        show(f"Encoder at batch 8 against stock OpenVINO ({hint}), per image", "ms", *1000 * times / 8)
+        show(f"{encoder} at batch 8 against stock OpenVINO ({hint}), cosine {cosine:.4f}", "ms", *1000 * times / 8)
 
     def caches(self):
         generator = np.random.default_rng(0)
@@ -150,11 +110,11 @@ class Bench:
 
     def gradients(self):
         """ETAGE on noisy images, with the same gates on both sides. Each side is a process of its own."""
-        preprocessing = self.classifier.encoder.preprocessing
+        preprocessing = self.tda.encoder.preprocessing
         noisy = (corrupt(Image.open(f).convert("RGB"), "gaussian_noise", 5, 0, preprocessing) for f in self.files[:128])
         np.save(pixels := self.work / "pixels.npy", np.stack([preprocessing.pixels(image) for image in noisy]))
-        script = sys.executable, HERE / "etage_loop.py", self.model, ",".join(self.classes), pixels
-        sides = ["fp32", "ours", *["bf16"] * ("bf16" in cpu_precisions())]
+        script = sys.executable, HERE / "etage_loop.py", self.model, ",".join(self.classes), self.device, pixels
+        sides = ["fp32", "ours", *["bf16"] * ("bf16" in cpu_precisions() or self.device != "cpu")]
         peaks = {side: command(*script, side, self.work / f"{side}.npz")[1] for side in sides}
         runs = {side: np.load(self.work / f"{side}.npz") for side in sides}
         for side in set(sides) - {"ours"}:
@@ -163,21 +123,22 @@ class Bench:
             same = (runs[side]["labels"] == runs["ours"]["labels"]).mean()
             print(f"| Images past all gates; same label {same:.0%} | {runs[side]['kept']} | {runs['ours']['kept']} | |")
 
-    def memory(self):
-        """With a tiny random model, since the real one would take most of an hour."""
-        sys.path.append(str(HERE.parent / "tests"))
-        from support import VIT, make_model
-
-        model = make_model(self.work / "tiny", VIT)
-        Image.open(self.files[0]).resize((32, 32)).save(thumbnail := self.work / "thumbnail.jpg")
-        few, many = (self.folder_of(str(count), [thumbnail] * count) for count in (1_000, 100_000))
-        self.ours(few, model)
-        for folder in (few, many):
-            seconds, peak = self.ours(folder, model)
-            print(f"| {int(folder.name):,} files in one folder, tiny model | | {peak:.0f} MiB, {seconds:.1f} s | |")
+    def auto(self):
+        """2,000 noisy photos, which need the costliest filter. The two methods take turns every 200."""
+        methods = [self.classifier(name) for name in ("frozen", "auto")]
+        seconds, preprocessing = np.zeros(2), methods[0].encoder.preprocessing
+        for start in range(0, 2000, 200):
+            images = (Image.open(file).convert("RGB") for file in self.every_file[start : start + 200])
+            noisy = [corrupt(image, "gaussian_noise", 3, start, preprocessing) for image in images]
+            seconds += [seconds_each(lambda c, noisy=noisy: list(c.predict_many(noisy)), [c]) for c in methods]
+        show(f"`auto` against `frozen`, ending on {describe(methods[1].method.plan()[0])}", "ms", *seconds / 2)
+        generator = np.random.default_rng(0)
+        head, features = (normalise(generator.standard_normal((count, 512), np.float32)) for count in (1000, 4000))
+        times = [1000 * seconds_each(create(name, head).step, features[:, None]) for name in ("frozen", "auto")]
+        show("Its later stages against the head alone, at 1,000 classes", "ms", *times)
 
     def corruptions(self):
-        encoder = self.classifier.encoder
+        encoder = self.tda.encoder
         images = [Image.open(file).convert("RGB") for file in self.files[:16]]
         pixels = np.stack([encoder.preprocessing.pixels(image) for image in images])
         costs = {
@@ -228,17 +189,4 @@ class Bench:
 
 
 if __name__ == "__main__":
-    parts = ["folder", "large", "latency", "encoder", "caches", "memory", "corruptions", "evaluation", "gradients"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dataset", type=Path)
-    parser.add_argument("parts", nargs="*", help=", ".join(parts))
-    parser.add_argument("--model", default="ViT-B-32")
-    parser.add_argument("--images", type=int, default=300)
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as work:
-        bench = Bench(arguments, Path(work))
-        print(f"{arguments.model}, {bench.classifier.encoder}; this CPU has {', '.join(cpu_precisions())}")
-        print("| Measure | Baseline | acclimate | Ratio |")
-        for part in arguments.parts or parts:
-            getattr(bench, part)()
+    Speed.main(__doc__)

@@ -34,6 +34,7 @@ KeepScene = Annotated[
 ]
 CheckpointSeconds = Annotated[float, Option(min=0.1, max=86_400, help="Seconds between writes of the state.")]
 Ray = Annotated[str | None, Option(metavar="local|ADDRESS", help="Work on a Ray cluster. --threads is per task.")]
+EveryFrame = Annotated[bool, Option("--every-frame", help="Encode frames that have not changed, too.")]
 MethodOptions = Annotated[
     list[str] | None, Option("--option", metavar="KEY=VALUE", help="A method's option. Repeatable.")
 ]

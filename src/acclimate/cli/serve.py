@@ -19,6 +19,7 @@ def serve(
     checkpoint_seconds: shared.CheckpointSeconds = 3,
     max_streams: Annotated[int | None, Option(min=1, help="Default: 64.")] = None,
     max_queue: Annotated[int | None, Option(min=1, help="Requests under way at once. Default: 64.")] = None,
+    every_frame: shared.EveryFrame = False,
     method: shared.Method = None,
     option: shared.MethodOptions = None,
     weights: shared.Weights = None,
@@ -45,10 +46,11 @@ def serve(
     settings = shared.given(model=model, method=method, weights=weights, templates=template)
     settings |= shared.given(min_confidence=min_confidence, min_similarity=min_similarity)
     settings |= shared.given(precision=precision, device=device, threads=threads, batch_size=batch_size)
+    settings["options"] = shared.parse_options(option)
     limits = Limits(**shared.given(streams=max_streams, queue=max_queue))
     with (
         server.listen(host, port, token) as listening,
-        Streams(state, limits, options=shared.parse_options(option), **settings).running(checkpoint_seconds) as streams,
+        Streams(state, limits, reuse=not every_frame, **settings).running(checkpoint_seconds) as streams,
     ):
         if labels or (streams.checkpoint.own_classes and "default" not in streams.by_name):
             streams.put("default", labels, "keep-scene" if keep_scene else "refuse")

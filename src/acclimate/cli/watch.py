@@ -25,7 +25,7 @@ def watch(
     speak: Annotated[bool, Option("--speak", help="Say each new label aloud.")] = False,
     top: shared.Top = 1,
     fps: shared.Fps = None,
-    every_frame: Annotated[bool, Option("--every-frame", help="Encode frames that have not changed, too.")] = False,
+    every_frame: shared.EveryFrame = False,
     timeout: Annotated[float, Option(help="Reconnect after this many seconds of silence.")] = 5,
     method: shared.Method = None,
     option: shared.MethodOptions = None,

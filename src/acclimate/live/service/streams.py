@@ -49,8 +49,10 @@ class Stream:
 class Streams:
     """`settings` are a Classifier's, for every stream. With a `folder`, each stream has a state file in it."""
 
-    def __init__(self, folder: Path | None = None, limits: Limits | None = None, **settings: Any) -> None:
-        self.folder, self.limits, self._settings = folder, limits or Limits(), settings
+    def __init__(
+        self, folder: Path | None = None, limits: Limits | None = None, reuse: bool = True, **settings: Any
+    ) -> None:
+        self.folder, self.limits, self._reuse, self._settings = folder, limits or Limits(), reuse, settings
         self.method = settings.get("method", methods.DEFAULT_METHOD)
         settings["options"] = methods.check_options(self.method, settings.get("options", {}))
         if self.method not in methods.METHODS:
@@ -142,7 +144,7 @@ class Streams:
 
     def _stream(self, name: str, classifier: Classifier) -> Stream:
         checkpoints = Checkpoints(self.folder / f"{name}.safetensors") if self.folder else None
-        return Stream(Monitor(classifier, max_pixels=self.limits.pixels), checkpoints)
+        return Stream(Monitor(classifier, reuse=self._reuse, max_pixels=self.limits.pixels), checkpoints)
 
     def _install(self, name: str, classifier: Classifier) -> None:
         """The new stream is on disk before it is served, and the old one can no longer overwrite it."""

@@ -1,0 +1,198 @@
+"""Time each method and kind of input through Python, the command line and HTTP, from small jobs to large ones.
+
+python benchmarks/interfaces.py caltech101-test
+"""
+
+import http.client
+import itertools
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from harness import ACCLIMATE, Harness, command, seconds_each, show
+from PIL import Image
+
+from acclimate import Classifier
+from acclimate.models.checkpoint import resolve
+from acclimate.models.prompts import imagenet_names
+from acclimate.storage import cache_folder
+from acclimate.types import Head, normalise
+
+CLIENTS = 8
+PROFILE = """
+import sys, numpy as np
+from acclimate.encoders import open_encoder
+from acclimate.encoders.openvino import Conversion
+from acclimate.encoders.runtime import core
+from acclimate.models.checkpoint import resolve
+checkpoint = resolve(sys.argv[1])
+precision = open_encoder(checkpoint, device="cpu").precision
+for name in (precision, "fp32"):
+    conversion = Conversion(checkpoint, name)
+    fidelity = conversion.fidelity()
+    request = core().import_model(conversion.blob.read_bytes(), "CPU", {"PERF_COUNT": True}).create_infer_request()
+    pixels = np.zeros((8, checkpoint.preprocessing.size, checkpoint.preprocessing.size, 3), np.uint8)
+    milliseconds = min((request.infer(pixels), request.latency)[1] for _ in range(4))
+    kernels = {layer.exec_type for layer in request.profiling_info if layer.node_type == "Convolution"}
+    print(f"| {name} | {milliseconds / 8:.1f} ms | {fidelity} | {', '.join(sorted(kernels))} |")
+"""
+
+
+def print_row(name, *milliseconds):
+    print(f"| {name} | {' | '.join('-' if ms is None else f'{ms:,.1f}' for ms in milliseconds)} |", flush=True)
+
+
+class Interfaces(Harness):
+    parts = ("methods", "gradients", "inputs", "images", "classes", "head", "start", "avx2", "ray")
+
+    def in_python(self, classifier, images):
+        list(classifier.predict_many(self.files[:8], learn=False))
+        start = time.perf_counter()
+        count = sum(1 for _ in classifier.predict_many(images))
+        return 1000 * (time.perf_counter() - start) / count
+
+    def on_command_line(self, *arguments):
+        """By the rate in its summary, which leaves out the start of the process."""
+        words = *ACCLIMATE, "classify", *arguments, *self.settings, "-o", self.work / "out.csv"
+        summary = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=True).stderr
+        return 1000 / float(re.search(r"([\d.]+) images/s", summary)[1])
+
+    def over_http(self, files, *arguments):
+        """Eight clients, each with a connection of its own."""
+        from support import serving
+
+        def send(bodies):
+            connection = http.client.HTTPConnection(process.address.removeprefix("http://"))
+            for body in bodies:
+                connection.request("POST", "/streams/default/predict", body)
+                if (response := connection.getresponse()).status != 200:
+                    raise RuntimeError(response.read())
+                response.read()
+
+        def all_send(bodies):
+            list(pool.map(send, (bodies[client::CLIENTS] for client in range(CLIENTS))))
+
+        with serving(*self.settings, *arguments) as process, ThreadPoolExecutor(CLIENTS) as pool:
+            all_send([file.read_bytes() for file in self.every_file[-CLIENTS:]])
+            return 1000 * seconds_each(all_send, [[file.read_bytes() for file in files]]) / len(files)
+
+    def methods(self):
+        from acclimate.training import Source, train_adapter, train_tip_adapter
+
+        source, files = Source(model=self.model), {"tda-l": self.work / "adapter", "tip-adapter": self.work / "tip"}
+        train_adapter(self.dataset, source, fraction=0.05).save(files["tda-l"])
+        train_tip_adapter(self.dataset, source, shots=1, crops=0).save(files["tip-adapter"])
+        print("| ms per image | Python | Command line | HTTP |")
+        for method in ("frozen", "auto", "tda", "tda-l", "tip-adapter", "dota"):
+            weights = [files[method]] if method in files else []
+            options = "--method", method, *(f"--weights={file}" for file in weights)
+            python = self.in_python(self.classifier(method, weights=weights), self.files)
+            print_row(method, python, self.on_command_line(*self.files, *options), self.over_http(self.files, *options))
+
+    def gradients(self):
+        """One update's worth of images."""
+        for method in ("tent", "eata", "sar", "deyo", "etage", "mint"):
+            print_row(method, self.in_python(self.classifier(method), self.files[: 60 if method == "mint" else 64]))
+
+    def inputs(self):
+        from cameras import write_video
+        from pillow_heif import register_heif_opener
+        from plain_loop import PlainLoop
+
+        from acclimate.sources.video import read_video
+
+        register_heif_opener()
+        classifier = self.classifier("tda")
+        loop = PlainLoop(resolve(self.model).weights.parent, classifier.head.weights, self.device)
+        kinds = {
+            "32-pixel PNG": ((Image.open(f).convert("RGB").resize((32, 32)) for f in self.files[:96]), "png", 96, {}),
+            "12-megapixel JPEG": (self.large_photos(3), "jpg", 48, {"quality": 92}),
+            "12-megapixel HEIC": (self.large_photos(3), "heic", 9, {"enc_params": {"preset": "ultrafast"}}),
+        }
+        print("| ms per image | Plain loop | Python | Command line | HTTP |")
+        for name, (images, suffix, count, settings) in kinds.items():
+            for index, image in enumerate(images):
+                image.save(self.work / f"{index}.{suffix}", **settings)
+            files = list(itertools.islice(itertools.cycle(self.work.glob(f"*.{suffix}")), count))
+            ours = self.in_python(classifier, files), self.on_command_line(*files, "--method=tda")
+            # The service would not encode a picture that follows itself, as these few may.
+            served = self.over_http(files, "--method=tda", "--every-frame")
+            print_row(name, 1000 * seconds_each(loop.predict, files[: count // 3]), *ours, served)
+        (wide,) = map(np.asarray, self.large_photos(1, (2304, 1080)))
+        pan = (wide[:, 4 * step : 4 * step + 1920] for step in range(96))
+        video = str(write_video(self.work / "pan.mp4", pan, preset="veryfast"))
+        first = itertools.islice(read_video(video), 24)
+        plain = seconds_each(lambda frames: [loop.predict(frame.image()) for frame in frames], [first]) / 24
+        ours = self.in_python(classifier, read_video(video)), self.on_command_line(video, "--method=tda")
+        print_row("1080p H.264", 1000 * plain, *ours, None)
+
+    def images(self):
+        settings = *self.settings, "--model", self.tiny_model(), "-o", self.work / "out.csv"
+        thumbnails = [self.work / f"{index}.jpg" for index in range(len(self.files))]
+        for file, thumbnail in zip(self.files, thumbnails, strict=True):
+            Image.open(file).resize((32, 32)).save(thumbnail)
+        command(*ACCLIMATE, "classify", thumbnails[0], *settings)
+        for count in (1, 2_000, 20_000):
+            folder = self.folder_of(str(count), list(itertools.islice(itertools.cycle(thumbnails), count)))
+            seconds, peak = command(*ACCLIMATE, "classify", folder, *settings)
+            print(f"| {count:,} files, tiny model | {seconds:.1f} s | {peak:.0f} MiB |", flush=True)
+
+    def classes(self):
+        width = self.classifier().head.weights.shape[1]
+        for count in (2, 1_000, 10_000):
+            head = Head(normalise(np.random.default_rng(0).standard_normal((count, width), np.float32)))
+            classifiers = (
+                Classifier(map(str, range(count)), self.model, method, head=head) for method in ("frozen", "auto")
+            )
+            print_row(f"{count:,} classes: frozen, auto", *(self.in_python(c, self.files) for c in classifiers))
+
+    def head(self):
+        """One template. The model and the tokenizer are loaded beforehand on both sides."""
+        import open_clip
+
+        from acclimate.models.text import build_head
+
+        checkpoint, names, templates = resolve(self.model), list(imagenet_names().values()), ["a photo of a {}."]
+        build_head(checkpoint, {"cat": ["cat"]}, templates)
+
+        def ours(count):
+            classes = {str(index): [names[index % len(names)]] for index in range(count)}
+            return seconds_each(lambda named: build_head(checkpoint, named, templates), [classes])
+
+        def stock(named):
+            open_clip.build_zero_shot_classifier(checkpoint.network, checkpoint.tokenizer, named, templates)
+
+        show("Text head for 1,000 classes, against open_clip's builder", "s", seconds_each(stock, [names]), ours(1_000))
+        print(f"| Text head for 100 and 10,000 classes | {ours(100):.2f} s | {ours(10_000):.1f} s |")
+
+    def start(self):
+        imports, usage = [sys.executable, "-c", "import typer, numpy"], [*ACCLIMATE, "--help"]
+        times = np.median([[command(*words)[0] for words in (imports, usage)] for _ in range(9)], axis=0)
+        show("`--help` against importing Typer and NumPy", "ms", *1000 * times)
+        (cache := self.work / "cache").mkdir()
+        (cache / "models").symlink_to(cache_folder() / "models")
+        one = *ACCLIMATE, "classify", self.files[0], *self.settings
+        show("One image, cold against warm cache", "s", *(command(*one, ACCLIMATE_CACHE=str(cache))[0] for _ in "cw"))
+
+    def avx2(self):
+        """The default precision and float32 with OpenVINO held to AVX2, and the kernels that its profile names."""
+        limits = "OV_CPU_MAX_ISA=AVX2", "ONEDNN_MAX_CPU_ISA=AVX2", f"ACCLIMATE_CACHE={self.work / 'avx2'}"
+        subprocess.run(["env", *limits, sys.executable, "-c", PROFILE, self.model], check=True)
+
+    def ray(self):
+        """Four shards and one image, so that the cost of starting can be told from the cost per image."""
+        one, many = self.folder_of("one", self.files[:1]), self.folder_of("many", self.every_file[:1_000])
+        base = *ACCLIMATE, "classify", *self.settings, "--method=frozen", "-o", self.work / "out.csv"
+        first, whole = (
+            np.array([command(*base, folder, *extra)[0] for extra in ([], ["--ray=local", "--shard-size=250"])])
+            for folder in (one, many)
+        )
+        show("One image, in one process against on Ray", "s", *first)
+        show("Each further image", "ms", *1000 * (whole - first) / 999)
+
+
+if __name__ == "__main__":
+    Interfaces.main(__doc__)
