@@ -42,9 +42,10 @@ class Live(Harness):
 
         print("| Clip | Frames/s | Dropped | Encoded | Median age | 99th percentile |")
         for clip, extra in [*((clip, ()) for clip in self.clips), (self.clips[0], ["--every-frame"])]:
+            state = self.work / f"{clip.stem}{len(extra)}.safetensors"
             with (
                 rtsp_camera(clip, free_port(), self.work) as address,
-                started("watch", address, *self.runtime, *SCENES, "--state", self.work / "state", *extra) as process,
+                started("watch", address, *self.runtime, *SCENES, "--state", state, *extra) as process,
             ):
                 wait_for(lambda: process.lines, 120)
                 time.sleep(SECONDS)

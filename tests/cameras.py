@@ -23,7 +23,8 @@ def write_video(path, frames, rate=30, codec="libx264", pixels="yuv420p", rotati
         stream = container.add_stream(codec, rate, options={"g": "15", "threads": "1", **options})
         frames = iter(frames)
         first = np.asarray(next(frames))
-        stream.height, stream.width, stream.pix_fmt = *first.shape[:2], pixels
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = *first.shape[:2], pixels
         if rotation:
             stream.set_display_rotation(rotation)
         for frame in itertools.chain([first], frames):

@@ -89,6 +89,16 @@ def test_a_confident_change_shows_within_two_frames():
         assert method.step(frames)[1].argmax() == label
 
 
+def test_a_scene_at_rest_is_not_held_to_the_class_before_it():
+    method = create("auto", HEAD, feature_stage=False)
+    method.step(world(np.append(in_runs(1000), [0] * 20), signal=0.3))
+    candidates = world(np.ones(500, int), signal=0.1)
+    chances = softmax(100 * candidates @ HEAD.T)
+    ratios = chances[:, 1] / chances[:, 0]
+    unsure = candidates[(chances.argmax(1) == 1) & (chances[:, 1] < 0.8) & (ratios > 2.2) & (ratios < 3)][0]
+    assert method.step(np.tile(unsure, (2, 1))).argmax(1).tolist() == [0, 1]
+
+
 def choose(method, strengths, frames, seed=0, still=False):
     """Play frames whose signal under a chain is `strengths(chain)`. Returns the size of each frame's plan."""
     sizes = []

@@ -33,6 +33,12 @@ def test_a_still_scene_is_reused_but_a_small_new_object_is_not_missed(monitor, l
     assert statuses == ["encoded"] * 2 + ["reused"] * 6 + ["encoded"] * 2 + ["reused"] * 2
 
 
+def test_a_trembling_scene_is_encoded_on_every_fourth_frame_and_once_at_rest(monitor):
+    frames = [np.pad(scene(), ((0, 0), (1, 0), (0, 0)), "edge")[:, :-1]] * 12
+    statuses = [monitor.observe(frame).status for frame in [scene(), scene(), *frames]]
+    assert [index for index, status in enumerate(statuses) if status == "encoded"] == [0, 1, 5, 9]
+
+
 def test_a_slow_fade_is_seen(monitor):
     statuses = [monitor.observe(scene(light=1 - step / 300)).status for step in range(100)]
     assert 6 <= statuses.count("encoded") <= 50

@@ -55,6 +55,13 @@ def test_reading_continues_from_any_frame(clip, tmp_path, name, fps):
         assert [(f.time, f.image().tobytes()) for f in rest] == [(f.time, f.image().tobytes()) for f in frames[done:]]
 
 
+def test_a_title_in_another_encoding_is_no_error(tmp_path):
+    path = write_video(tmp_path / "clip.mp4", [np.zeros((32, 32, 3), np.uint8)])
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", "café".encode("latin-1")))
+    assert len(list(read_video(str(path)))) == 1
+
+
 def test_a_damaged_video_keeps_its_good_frames_and_gets_an_error_row(run, model, clip, tmp_path):
     whole = write_video(tmp_path / "cut.mkv", (frame.image() for frame in read_video(str(clip))))
     whole.write_bytes(whole.read_bytes()[: whole.stat().st_size // 3])

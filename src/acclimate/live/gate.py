@@ -1,6 +1,7 @@
 """Tell from a frame's pixels whether it is worth encoding."""
 
 from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 from PIL import Image
@@ -12,6 +13,14 @@ _BLACK = 6
 _FLAT = 3
 _CHANGE_OF_CONTRAST, _LEAST_CHANGE = 0.05, 2.0
 _CHANGE_OF_NOISE = 9  # Times the median cell's change, which is six standard deviations of the noise.
+_CLEAR_CHANGE = 4  # Times a visible one.
+_FRAMES_PER_LOOK = 4
+
+
+class Change(Enum):
+    """`SLIGHT` is a shadow, a drift of exposure, or a movement of less than a cell."""
+
+    NONE, SLIGHT, CLEAR = range(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +47,39 @@ class Glance:
     def flat(self) -> bool:
         return self.brightest - self.darkest < _FLAT
 
-    def differs_from(self, earlier: "Glance") -> bool:
-        """Whether any one cell changed by more than noise explains, or all of them by a visible amount."""
+    def change_from(self, earlier: "Glance") -> Change:
+        """Some change, if one cell changed by more than noise explains, or all of them by a visible amount."""
         change = np.abs(self.cells - earlier.cells)
         visible = max(_CHANGE_OF_CONTRAST * (self.brightest - self.darkest), _LEAST_CHANGE)
         usual = float(np.median(change))
-        return usual > visible / 2 or float(change.max()) > max(visible, _CHANGE_OF_NOISE * usual)
+        if usual <= visible / 2 and float(change.max()) <= max(visible, _CHANGE_OF_NOISE * usual):
+            return Change.NONE
+        new_colour = max(_beyond_neighbours(self.cells, earlier.cells), _beyond_neighbours(earlier.cells, self.cells))
+        return Change.CLEAR if new_colour >= _CLEAR_CHANGE * visible else Change.SLIGHT
+
+
+class Gate:
+    """Lets a clear change through at once, and a slight one on every fourth frame.
+
+    The answer to a change may lean on the frames before it, so one more frame follows it through.
+    """
+
+    def __init__(self) -> None:
+        self._passed: Glance | None = None
+        self._reason, self._frames_since = Change.NONE, 0
+
+    def passes(self, glance: Glance) -> bool:
+        change = glance.change_from(self._passed) if self._passed else Change.CLEAR
+        self._frames_since += 1
+        changes = {change, self._reason}
+        if Change.CLEAR not in changes and (changes == {Change.NONE} or self._frames_since < _FRAMES_PER_LOOK):
+            return False
+        self._passed, self._reason, self._frames_since = glance, change, 0
+        return True
+
+
+def _beyond_neighbours(cells: Floats, others: Floats) -> float:
+    """How far any cell lies outside the range of the nine other cells at and around its place."""
+    padded = np.pad(others, ((1, 1), (1, 1), (0, 0)), "edge")
+    around = np.stack([padded[y : y + _CELLS, x : x + _CELLS] for y in range(3) for x in range(3)])
+    return float(np.maximum(cells - around.max(axis=0), around.min(axis=0) - cells).max())

@@ -9,7 +9,7 @@ from acclimate.classifier import Classifier
 from acclimate.imaging.decode import MAX_PIXELS, ImageInput
 from acclimate.imaging.filters import Picture
 from acclimate.live.drift import Drift
-from acclimate.live.gate import Glance
+from acclimate.live.gate import Gate, Glance
 from acclimate.types import Event, Pixels, Prediction
 
 SETTLING_FRAMES = 5
@@ -32,10 +32,10 @@ class Monitor:
     def __init__(self, classifier: Classifier, *, reuse: bool = True, max_pixels: int = MAX_PIXELS) -> None:
         self.classifier, self._reuse, self._max_pixels = classifier, reuse, max_pixels
         self.settled: str | None = None
-        self._lock, self._drift = threading.Lock(), Drift()
+        self._lock, self._gate, self._drift = threading.Lock(), Gate(), Drift()
         self._previous: Pixels | None = None
-        self._encoded: tuple[Glance, Prediction] | None = None
-        self._confirmed = False
+        self._latest: Picture | None = None
+        self._answer: Prediction | None = None
         self._condition, self._label = _Streak(), _Streak()
         self._dead = False
 
@@ -49,18 +49,20 @@ class Monitor:
             frozen = self._previous is not None and np.array_equal(picture.pixels, self._previous)
             self._previous = picture.pixels
             events = self._check_camera(picture, glance, frozen)
-            last = self._encoded if self._encoded and not glance.differs_from(self._encoded[0]) else None
-            # The first answer after a change may still lean on the frames before it, so ask once more.
-            reusable, self._confirmed = self._reuse and self._confirmed, last is not None
+            if not glance.black and (not self._reuse or self._gate.passes(glance)):
+                self._answer = None  # Until this frame is answered, other threads must not take the old answer.
+                self._latest = picture
+            reusable = self._answer
         if glance.black:
             prediction, status = Prediction(classes=self.classifier.classes), "black"
-        elif last and reusable:
-            prediction, status = last[1], "reused"
+        elif reusable:
+            prediction, status = reusable, "reused"
         else:
             prediction, status = self.classifier.predict(picture, learn=not (frozen or glance.flat)), "encoded"
-            self._encoded = glance, prediction
             events += prediction.events
         with self._lock:
+            if self._latest is picture:
+                self._answer = prediction
             if self._label.extend(prediction.label) == SETTLING_FRAMES and prediction.label != self.settled:
                 self.settled = prediction.label
                 events.append(Event(LABEL_CHANGED, prediction.label or ""))

@@ -133,8 +133,7 @@ class Camera:
 
     def _connect(self) -> Any:
         options = {"framerate": "30"} if self.address.driver == "avfoundation" else _LOW_LATENCY
-        settings = {"format": self.address.driver, "timeout": self._timeout, "metadata_errors": "replace"}
-        return self._av.open(self.address.target, options=options, **settings)
+        return self._av.open(self.address.target, format=self.address.driver, options=options, timeout=self._timeout)
 
     def _explain(self, error: Any) -> str:
         """An FFmpeg error's own text holds the address, password and all."""

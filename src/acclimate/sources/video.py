@@ -65,7 +65,7 @@ def video_stream(container: Any, threading: str) -> Any:
     if not container.streams.video:
         raise ImageError("it holds no video")
     stream = container.streams.best("video")
-    stream.thread_type = threading
+    stream.codec_context.thread_type = threading
     return stream
 
 
@@ -102,7 +102,7 @@ def thin(frames: Iterable[Frame], fps: float | None) -> Iterator[Frame]:
 def _open(path: str) -> Any:
     open_file(Path(path)).close()
     # A playlist may pose as a video, and name addresses on the network.
-    return pyav().open(f"file:{path}", options={"protocol_whitelist": "file"}, metadata_errors="replace")
+    return pyav().open(f"file:{path}", options={"protocol_whitelist": "file"})
 
 
 def _upright(frame: Any, pixel_aspect: float) -> Image.Image:

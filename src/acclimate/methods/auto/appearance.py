@@ -110,7 +110,7 @@ def _trust(labels: Integers) -> float:
     """Low while most images are the first of their class, and when one class is all that has been seen."""
     counts = np.bincount(labels)
     repeats = 1 - (counts == 1).sum() / (len(labels) + 1)
-    return float(repeats * np.clip((_ONE_CLASS - counts.max() / len(labels)) / 0.1, 0, 1))
+    return float(repeats**2 * np.clip((_ONE_CLASS - counts.max() / len(labels)) / 0.1, 0, 1))
 
 
 def _discriminant(features: Floats, candidates: Integers, members: Floats, classes: int) -> tuple[Floats, Floats]:

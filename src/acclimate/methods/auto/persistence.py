@@ -15,6 +15,7 @@ _LEAST_EVIDENCE = -10  # No filter falls so far behind that a few frames cannot 
 _PRIOR_FRAMES = 16
 _SCEPTICISM = 0.05  # In nats per frame: where the past foretells nothing, the stage turns itself off.
 _SHARED_ERRORS = 0.2  # Frames of one class tend to err alike, so together they prove less than they seem to.
+_ODDS_AT_REST = 2
 _FADING = 1 - 1 / 1_024
 
 
@@ -24,9 +25,12 @@ class Persistence(Stage):
         self.evidence = np.array(_FIRST_EVIDENCE, np.float32)
         self.mass = np.zeros(classes, np.float32)
 
-    def correct(self, logits: Floats) -> Floats:
+    def correct(self, logits: Floats, novel: bool) -> Floats:
         weights = softmax(self.evidence)
-        corrected: Floats = (logits + np.log(weights @ self._odds())) * (1 - _SHARED_ERRORS * weights @ _STAYS)
+        odds = weights @ self._odds()
+        if not novel:  # A scene at rest brings no new evidence, so the frames before it would rule for ever.
+            odds = np.maximum(odds, odds.max() / _ODDS_AT_REST)
+        corrected: Floats = (logits + np.log(odds)) * (1 - _SHARED_ERRORS * weights @ _STAYS)
         return corrected
 
     def learn(self, logits: Floats) -> None:
