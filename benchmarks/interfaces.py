@@ -46,7 +46,7 @@ def print_row(name, *milliseconds):
 
 
 class Interfaces(Harness):
-    parts = ("methods", "gradients", "inputs", "images", "classes", "head", "start", "avx2", "ray")
+    parts = ("methods", "gradients", "inputs", "images", "many_classes", "head", "start", "avx2", "ray")
 
     def in_python(self, classifier, images):
         list(classifier.predict_many(self.files[:8], learn=False))
@@ -140,7 +140,7 @@ class Interfaces(Harness):
             seconds, peak = command(*ACCLIMATE, "classify", folder, *settings)
             print(f"| {count:,} files, tiny model | {seconds:.1f} s | {peak:.0f} MiB |", flush=True)
 
-    def classes(self):
+    def many_classes(self):
         width = self.classifier().head.weights.shape[1]
         for count in (2, 1_000, 10_000):
             head = Head(normalise(np.random.default_rng(0).standard_normal((count, width), np.float32)))

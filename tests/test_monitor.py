@@ -5,7 +5,7 @@ from support import COLOURS, colour_image
 
 from acclimate import Classifier
 from acclimate.live import Monitor
-from acclimate.types import Prediction
+from acclimate.types import Frame, Prediction
 
 
 @pytest.fixture
@@ -33,10 +33,12 @@ def test_a_still_scene_is_reused_but_a_small_new_object_is_not_missed(monitor, l
     assert statuses == ["encoded"] * 2 + ["reused"] * 6 + ["encoded"] * 2 + ["reused"] * 2
 
 
-def test_a_trembling_scene_is_encoded_on_every_fourth_frame_and_once_at_rest(monitor):
-    frames = [np.pad(scene(), ((0, 0), (1, 0), (0, 0)), "edge")[:, :-1]] * 12
-    statuses = [monitor.observe(frame).status for frame in [scene(), scene(), *frames]]
-    assert [index for index, status in enumerate(statuses) if status == "encoded"] == [0, 1, 5, 9]
+@pytest.mark.parametrize(("rate", "encoded"), [(16, [0, 1, 5, 9]), (1, [0, 1, 2, 3]), (None, [0, 1, 2, 3])])
+def test_a_slight_change_waits_only_in_fast_video(monitor, rate, encoded):
+    images = [scene()] * 2 + [np.pad(scene(), ((0, 0), (1, 0), (0, 0)), "edge")[:, :-1]] * 12
+    if rate:
+        images = [Frame("clip", n / rate, Image.fromarray(image).copy) for n, image in enumerate(images)]
+    assert [n for n, image in enumerate(images) if monitor.observe(image).status == "encoded"] == encoded
 
 
 def test_a_slow_fade_is_seen(monitor):

@@ -14,7 +14,7 @@ _FLAT = 3
 _CHANGE_OF_CONTRAST, _LEAST_CHANGE = 0.05, 2.0
 _CHANGE_OF_NOISE = 9  # Times the median cell's change, which is six standard deviations of the noise.
 _CLEAR_CHANGE = 4  # Times a visible one.
-_FRAMES_PER_LOOK = 4
+_SECONDS_PER_LOOK = 0.25
 
 
 class Change(Enum):
@@ -59,22 +59,23 @@ class Glance:
 
 
 class Gate:
-    """Lets a clear change through at once, and a slight one on every fourth frame.
+    """Lets a clear change through at once, and a slight one four times a second.
 
     The answer to a change may lean on the frames before it, so one more frame follows it through.
     """
 
     def __init__(self) -> None:
         self._passed: Glance | None = None
-        self._reason, self._frames_since = Change.NONE, 0
+        self._reason, self._time = Change.NONE, 0.0
 
-    def passes(self, glance: Glance) -> bool:
+    def passes(self, glance: Glance, time: float | None) -> bool:
+        """Images without a `time` may be separate photos of like things, so any change passes at once."""
         change = glance.change_from(self._passed) if self._passed else Change.CLEAR
-        self._frames_since += 1
+        due = time is None or abs(time - self._time) >= _SECONDS_PER_LOOK
         changes = {change, self._reason}
-        if Change.CLEAR not in changes and (changes == {Change.NONE} or self._frames_since < _FRAMES_PER_LOOK):
+        if Change.CLEAR not in changes and (changes == {Change.NONE} or not due):
             return False
-        self._passed, self._reason, self._frames_since = glance, change, 0
+        self._passed, self._reason, self._time = glance, change, time or 0
         return True
 
 

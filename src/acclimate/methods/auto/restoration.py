@@ -75,9 +75,9 @@ class Restoration(Stage):
             self._adopt(int(self.rivals[np.where(clear, surplus, 0).argmax()]))
         elif self.frames >= _FRAMES_BETWEEN_TRIALS:  # Dusk falls too slowly to count as a new scene.
             self._adopt(int(self.chain))
-        elif self.novel_frames > 1:
+        elif self.novel_frames > ROUND / 2:
             self._choose(np.where(untried, np.inf, (surplus + error) * (frames < _MOST_FRAMES)))
-        else:  # Wait for a still scene to move.
+        else:  # Most passes would be spent on repeated frames, so wait for the scene to move.
             self._choose(np.zeros_like(gain))
 
     def _adopt(self, chain: int, first: int | None = None) -> None:
