@@ -77,6 +77,14 @@ def test_a_slow_reader_gets_the_newest_frame():
     assert camera.dropped >= seen[-1] - seen[0] - 8
 
 
+def test_a_file_that_is_stopped_early_counts_no_drop(clip):
+    camera = Camera(str(clip))
+    with closing(camera.follow(threading.Event())) as frames:
+        next(frames)
+        time.sleep(0.2)
+    assert camera.dropped == 0
+
+
 def test_an_outage_brings_events_and_no_invented_frames():
     sessions = [itertools.islice(moving(), 15), 503, 503, 503, moving((64, 48))]
     with mjpeg_camera(sessions) as address, closing(Camera(address, timeout=0.5).follow(threading.Event())) as items:

@@ -149,11 +149,13 @@ class Camera:
         with self._changed:
             while not live and self._items and not closed.is_set():
                 self._changed.wait(_POLL_SECONDS)
+            if closed.is_set():
+                return False
             kept = [item for item in self._items if not isinstance(item, tuple)]
             self.dropped += len(self._items) - len(kept)
             self._items = deque(kept)
             self._put((frame, time.monotonic()))
-        return not closed.is_set()
+        return True
 
     def _put(self, item: tuple[Frame, float] | Event | BaseException | None) -> None:
         with self._changed:
