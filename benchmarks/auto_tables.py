@@ -2,6 +2,7 @@
 
 python benchmarks/auto_tables.py features FEATURES [--plot docs/peers.png]
 python benchmarks/auto_tables.py pixels FEATURES DATA
+python benchmarks/auto_tables.py mint FEATURES DATA
 python benchmarks/auto_tables.py changes DATA/caltech101-test
 python benchmarks/auto_tables.py summary results/results.csv
 
@@ -97,10 +98,23 @@ def play(classifier, store, frames):
     return np.array([p.index == sample.label for p, (sample, _) in zip(predictions, frames, strict=True)])
 
 
-def pixels(folder, data):
+def cifar_stream(folder, data):
+    """The classes, the images and the head behind the stored CIFAR-10 features."""
     arrays, dataset = np.load(folder / "ViT-B-32.cifar10.clean.npz"), open_dataset(data / "cifar10-test", "test")
     by_name = {"/".join(Path(sample.name).parts[-2:]): sample for sample in dataset.samples}
-    samples, head = [by_name[name] for name in arrays["files"]], Head(arrays["head"].astype(np.float32))
+    return dataset.classes, [by_name[name] for name in arrays["files"]], Head(arrays["head"].astype(np.float32))
+
+
+def mint(folder, data):
+    classes, samples, head = cifar_stream(folder, data)
+    classifier = Classifier(classes, method="mint", options={"preset": "paper"}, head=head, batch_size=20)
+    noisy = (Treatment("gaussian_noise", 5).pixels(sample, classifier.encoder.preprocessing) for sample in samples)
+    right = [p.index == sample.label for p, sample in zip(classifier.predict_pixels(noisy), samples, strict=True)]
+    print_table(["Accuracy (%)", "gaussian_noise"], [["mint", 100 * np.mean(right)]])
+
+
+def pixels(folder, data):
+    classes, samples, head = cifar_stream(folder, data)
     corruptions, rows = ["gaussian_noise", "pixelate", "jpeg_compression", "contrast"], []
     for name, method, options in (
         ("frozen", "frozen", {}),
@@ -108,7 +122,7 @@ def pixels(folder, data):
         ("auto without its input stage", "auto", {"input_stage": False}),
         ("auto", "auto", {}),
     ):
-        classifier = Classifier(dataset.classes, method=method, options=options, head=head)
+        classifier = Classifier(classes, method=method, options=options, head=head)
         store = FeatureStore(classifier.encoder)
         accuracies = [
             100 * play(classifier, store, [(sample, Treatment(corruption, 5)) for sample in samples]).mean()
@@ -143,13 +157,13 @@ def summary(path):
         sets[row["dataset"]][row["corruption"]][row["method"]] = 100 * float(row["accuracy"])
     for name, lines in sets.items():
         methods = list(next(iter(lines.values())))
-        damaged = [line for corruption, line in lines.items() if corruption != CLEAN]
-        lines["Mean, without clean"] = {method: np.mean([line[method] for line in damaged]) for method in methods}
+        if damaged := [line for corruption, line in lines.items() if corruption != CLEAN]:
+            lines["Mean, without clean"] = {method: np.mean([line[method] for line in damaged]) for method in methods}
         print_table([name, *methods], [[corruption, *line.values()] for corruption, line in lines.items()])
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (features, pixels, changes, summary)}
+    parts = {part.__name__: part for part in (features, pixels, mint, changes, summary)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("paths", type=Path, nargs="+")
