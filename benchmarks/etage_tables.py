@@ -72,6 +72,8 @@ def published(learning_rates):
 @functools.cache
 def tuned():
     """The same three rates for every method, on a corruption that no table holds."""
+    if arguments.rates:
+        return dict(zip(METHODS, arguments.rates, strict=True))
     rows = [
         row | {"rate": rate}
         for rate in LEARNING_RATES
@@ -144,6 +146,7 @@ if __name__ == "__main__":
     parser.add_argument("output", type=Path)
     parser.add_argument("--size", type=int, default=224, help="the side of the encoder's input, a multiple of 32")
     parser.add_argument("--parts", default=",".join(parts))
+    parser.add_argument("--rates", type=float, nargs=len(METHODS), help=f"for {', '.join(METHODS)}; skips the tuning")
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
     for part in arguments.parts.split(","):
