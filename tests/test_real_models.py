@@ -44,8 +44,9 @@ def test_both_paths_follow_open_clip_on_every_set(shared, name, plain_name):
 
 
 def test_siglip_follows_open_clip_end_to_end(shared):
-    name, images = "hf-hub:timm/ViT-B-16-SigLIP", sample_images(shared / "data" / "caltech101-test.zip", 4)
     checkpoint = resolve("ViT-B-16-SigLIP")
+    assert checkpoint.tokenizer  # Fetches its files, which a cached head would not.
+    name, images = f"local-dir:{checkpoint.weights.parent}", sample_images(shared / "data" / "caltech101-test.zip", 4)
     exact = Classifier(["Cat", "a dog's toy"], checkpoint, "frozen", templates="photo", precision="fp32")
     network, _, transform = open_clip.create_model_and_transforms(name)
     tokens = open_clip.get_tokenizer(name)(["a photo of a Cat.", "a photo of a a dog's toy."])
