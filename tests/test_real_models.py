@@ -12,7 +12,6 @@ from support import encoded
 
 from acclimate import Classifier
 from acclimate.imaging.photos import photo
-from acclimate.methods import create
 from acclimate.models.checkpoint import resolve
 
 pytestmark = pytest.mark.usefixtures("shared")
@@ -56,18 +55,17 @@ def test_siglip_follows_open_clip_end_to_end(shared):
     np.testing.assert_allclose(exact.head.logits(exact.embed(images)), expected, atol=0.02)
 
 
-def test_rn50_is_as_accurate_as_its_stored_features(shared):
+def test_rn50_reaches_the_known_caltech_accuracies(shared):
     stream = np.load(shared / "features" / "RN50.caltech101.clean.npz")
-    order, classes = stream["shuffled"][:300], stream["classes"].tolist()
+    order, classes = stream["shuffled"], stream["classes"].tolist()
     with zipfile.ZipFile(shared / "data" / "caltech101-test.zip") as archive:
         features = Classifier(classes, "RN50").embed(
             archive.read(f"caltech101-test/{f}") for f in stream["files"][order]
         )
-    for method in ("frozen", "tda"):
+    for method, expected in {"frozen": 88.6, "tda": 89.6}.items():
         classifier = Classifier(classes, "RN50", method)
-        ours = [classifier.predict_features(row).index for row in features]
-        stored = create(method, stream["head"]).step(stream["features"][order]).argmax(axis=1)
-        assert np.mean(ours == stream["labels"][order]) >= np.mean(stored == stream["labels"][order]) - 0.015
+        predicted = [classifier.predict_features(row).index for row in features]
+        assert 100 * (predicted == stream["labels"][order]).mean() == pytest.approx(expected, abs=0.7)
 
 
 def test_only_similarity_rejects_a_motorcycle_among_cats_and_dogs(pets):
