@@ -81,18 +81,18 @@ class Auto(Method):
     def _answer(self, image: ZeroShot, learn: bool) -> Floats:
         familiar = self.feature_stage and not self.scene.is_strange(image.feature)
         own = self.appearance.correct(image.feature, image.logits) if familiar else image.logits
-        logits = self.persistence.correct(own, self.scene.is_novel(image.feature)) if self.time_stage else own
+        novel = self.scene.is_novel(image.feature)
+        logits = self.persistence.correct(own, novel) if self.time_stage else own
         # Two sure frames in a row outweigh all that was learned, so a real change is never held back for long.
         sure = int(image.logits.argmax()) if image.probabilities.max() >= _SURE else -1
         if sure >= 0 and sure == self.last_sure and sure != logits.argmax():
             logits = image.logits
         if learn:
             self.last_sure[...] = sure
-            self._remember(image, own)
+            self._remember(image, own, novel)
         return logits
 
-    def _remember(self, image: ZeroShot, own: Floats) -> None:
-        novel = self.scene.is_novel(image.feature)
+    def _remember(self, image: ZeroShot, own: Floats, novel: bool) -> None:
         if self.scene.learn(image.feature):
             self.counts[0] += 1
             self.restoration.restart()
