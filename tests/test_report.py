@@ -27,7 +27,7 @@ SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll("body *")].ma
 }))"""
 
 
-def made_up(groups, methods=("auto",), seeds=3, classes=("road", "car", "deer")):
+def made_up(groups, methods=("auto",), seeds=3, classes=("road", "car", "deer"), name_of_set="lane", points=()):
     """Each group is a number of images, their label, frozen's answer, and each method's."""
     counts, *columns = zip(*groups, strict=True)
     labels, *answers = (np.repeat(column, counts) for column in columns)
@@ -36,10 +36,12 @@ def made_up(groups, methods=("auto",), seeds=3, classes=("road", "car", "deer"))
     for name, predicted in zip(["frozen", *methods], answers, strict=True):
         row = dict.fromkeys(["weights", "examples", "teacher", "severity"]) | metrics.score(predicted, labels, rare)
         row |= {"method": name, "batch_size": 1, "order": "shuffled", "images": len(labels), "scenes": len(labels)}
+        row |= {"dataset": name_of_set, "corruption": "clean"}
         run = Run(labels, images, rare, predicted, row, images, predicted, np.ones(len(labels)))
         entries.append(Entry([run] * seeds, entries[0] if entries else None))
     protocol = {"reads_text": True, "teacher": None, "examples": None, "model": "ViT-B-32"}
-    return Evaluation(protocol | {"datasets": [{"accuracy_by_labels": []}]}, [Comparison(classes, entries)])
+    account = {"name": name_of_set, "accuracy_by_labels": list(points)}
+    return Evaluation(protocol | {"datasets": [account]}, [Comparison(classes, entries)])
 
 
 def test_the_advice_names_the_best_method_how_sure_and_what_next():
@@ -54,6 +56,18 @@ def test_the_advice_names_the_best_method_how_sure_and_what_next():
     assert "--teacher" in advice.steps[2]
     assert "one seed" not in str(advice)
     assert "Only one seed" in str(made_up(groups, ["auto", "collection"], seeds=1).advice)
+
+
+def test_the_advice_on_examples_quotes_the_set_that_needs_them():
+    def with_labels(name, right, taught):
+        points = [{"labels": 0, "accuracy": right / 100, "folder_accuracy": right / 100}]
+        points.append({"labels": 20, "accuracy": taught / 100, "folder_accuracy": taught / 100})
+        return made_up([(right, 0, 0, 0), (100 - right, 0, 1, 1)], name_of_set=name, points=points)
+
+    easy, hard = with_labels("easy", 97, 99), with_labels("hard", 60, 85)
+    accounts = easy.protocol["datasets"] + hard.protocol["datasets"]
+    both = Evaluation(easy.protocol | {"datasets": accounts}, easy.comparisons + hard.comparisons)
+    assert "from 60.0% to 85.0%" in both.advice.steps[1]
 
 
 def test_the_advice_tells_too_few_images_from_no_difference():

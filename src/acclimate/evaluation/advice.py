@@ -227,7 +227,7 @@ def _improvements(evaluation: Evaluation, choice: Standing | None) -> list[str]:
         )
     if entry.accuracy >= _GOOD_ENOUGH and not steps:
         return ["Look through the few wrong pictures: some may have the wrong label in your set."]
-    steps.append(_examples_step(evaluation))
+    steps.append(_examples_step(evaluation, comparison.row["dataset"]))
     if not protocol["teacher"] and protocol["reads_text"] and protocol["model"] != _TEACHER:
         steps.append(
             f"Try --teacher {_TEACHER}, a larger model that is asked about one image in ten. It needs no labels."
@@ -235,8 +235,9 @@ def _improvements(evaluation: Evaluation, choice: Standing | None) -> list[str]:
     return steps
 
 
-def _examples_step(evaluation: Evaluation) -> str:
-    points = evaluation.protocol["datasets"][0]["accuracy_by_labels"]
+def _examples_step(evaluation: Evaluation, dataset: str) -> str:
+    account = next(each for each in evaluation.protocol["datasets"] if each["name"] == dataset)
+    points = account["accuracy_by_labels"]
     best = max(points, key=lambda point: point["folder_accuracy"], default=None)
     if best and best["folder_accuracy"] > points[0]["accuracy"]:
         return (
