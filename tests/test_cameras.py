@@ -17,9 +17,9 @@ from support import needs_program
 
 from acclimate.sources import camera as cameras
 from acclimate.sources.address import Address
-from acclimate.sources.camera import Camera, RefusedLoginError
+from acclimate.sources.camera import Camera
 from acclimate.sources.files import ImageFiles
-from acclimate.types import Event, InputError
+from acclimate.types import Event, InputError, RefusedLoginError
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
 

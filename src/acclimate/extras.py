@@ -28,6 +28,8 @@ def installed(extra: str) -> bool:
 def require(extra: str, purpose: str) -> None:
     """`purpose` begins the message, as in `require("torch", "Training")`."""
     if not installed(extra):
-        raise MissingExtraError(
-            f'{purpose} needs the `{extra}` extra. In a checkout of acclimate, run: pip install ".[{extra}]"'
-        )
+        raise MissingExtraError(missing_message(extra, purpose))
+
+
+def missing_message(extra: str, purpose: str) -> str:
+    return f'{purpose} needs the `{extra}` extra. In a checkout of acclimate, run: pip install ".[{extra}]"'

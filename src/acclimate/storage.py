@@ -26,6 +26,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("ACCLIMATE_CACHE") or platformdirs.user_cache_dir("acclimate")).expanduser()
 
 
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def fingerprint(*parts: object) -> str:
     """A short name for a combination of JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]

@@ -30,6 +30,10 @@ class LimitError(ImageError):
     """An image is past the limit of size."""
 
 
+class RefusedLoginError(InputError):
+    """The camera refuses the login. Trying again may lock the account, so a supervisor should not restart."""
+
+
 class ModelError(AcclimateError):
     """A model cannot be fetched, loaded or run as asked."""
 

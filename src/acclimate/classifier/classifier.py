@@ -174,7 +174,7 @@ class Classifier:
         self.state().save(path)
 
     def export(self, folder: str | os.PathLike[str]) -> None:
-        """Write a folder with the state, the model and its converted encoder. `load` needs no network for it."""
+        """Write a folder with the state and the model. `load` needs no network for it."""
         cached = [head_path(*self._head_recipe()), *converted_files(self.checkpoint)]
         write_bundle(Path(folder), self.checkpoint, self.state(), cached)
 

@@ -116,13 +116,10 @@ class Collection:
     def arrays(self) -> tuple[Integers, Floats]:
         """Every prediction's `index` and `confidence`, far sooner. An image without a label has the index -1."""
         labels, confidences = np.full(len(self), NO_LABEL), np.full(len(self), np.nan)
-        settings = self.classifier.settings
-        for indices, probabilities, similarities, abstains in self.blocks():
+        decision = self.classifier.decision
+        for indices, probabilities, similarities, unknown in self.blocks():
             confidences[indices] = probabilities.max(axis=1)
-            if settings.min_confidence is not None:
-                abstains = abstains | (confidences[indices] < settings.min_confidence)
-            if settings.min_similarity is not None:
-                abstains = abstains | (similarities < settings.min_similarity)
+            abstains = unknown | decision.dissimilar(similarities) | decision.unsure(confidences[indices])
             labels[indices] = np.where(abstains, NO_LABEL, probabilities.argmax(axis=1))
         return labels, confidences
 

@@ -29,15 +29,18 @@ class Decision:
             self._unknown.set_examples(stack_features(taught, features.shape[1]))
         return self._unknown.rejects(features)
 
-    def dissimilar(self, similarity: float) -> bool:
+    def dissimilar(self, similarity: float | Floats) -> bool | NDArray[np.bool_]:
         return self._min_similarity is not None and similarity < self._min_similarity
+
+    def unsure(self, confidence: float | Floats) -> bool | NDArray[np.bool_]:
+        return self.min_confidence is not None and confidence < self.min_confidence
 
     def predict(self, probabilities: Floats, similarity: float, unknown: bool = False) -> Prediction:
         index = int(probabilities.argmax())
         confidence = float(probabilities[index])
         if unknown or self.dissimilar(similarity):
             abstained = "unknown"
-        elif self.min_confidence is not None and confidence < self.min_confidence:
+        elif self.unsure(confidence):
             abstained = "unsure"
         else:
             abstained = None

@@ -67,7 +67,7 @@ class Loop:
         """Step the method, and let it learn only from a frame that gets a label."""
         feature = views[0] if unfiltered is None else unfiltered
         similarity = self.method.similarity(views[0])
-        unknown = bool(self._decision.unknown(feature[None])[0]) or self._decision.dissimilar(similarity)
+        unknown = bool(self._decision.unknown(feature[None])[0] or self._decision.dissimilar(similarity))
 
         def predict(learn: bool) -> Prediction:
             logits = self.method.step(views[None], learn)[0]

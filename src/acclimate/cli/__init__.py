@@ -10,8 +10,7 @@ import typer
 from PIL import Image
 
 from acclimate.cli import cache, classify, demo, evaluate, examples, export, info, review, serve, terminal, train, watch
-from acclimate.sources.camera import RefusedLoginError
-from acclimate.types import AcclimateError
+from acclimate.types import AcclimateError, RefusedLoginError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo.demo)

@@ -13,7 +13,7 @@ def export(
     model: Annotated[str | None, Option(help="Where the state's model is, if it has moved.")] = None,
     precision: shared.Precision = None,
 ) -> None:
-    """Pack a state with its model and converted encoder, for a machine with no network."""
+    """Pack a state with its model, for a machine with no network."""
     from acclimate.classifier import Classifier
     from acclimate.classifier.export import STATE_FILE
 

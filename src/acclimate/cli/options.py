@@ -40,6 +40,8 @@ Method = Annotated[str | None, Option(help="See `acclimate info`. Default: auto.
 Top = Annotated[int, Option(min=1, help="Report this many classes for each image.")]
 Fps = Annotated[float | None, Option(help="At most this many frames for each second of video. Default: all.")]
 StateFile = Annotated[Path | None, Option(help="Keep what is learned in this file, from run to run.")]
+Host = Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")]
+Port = Annotated[int, Option(min=0, max=65_535, help="0 takes a free one.")]
 KeepScene = Annotated[
     bool, Option("--keep-scene", help="Accept a state with other classes, and keep its examples and its scene.")
 ]

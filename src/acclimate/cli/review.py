@@ -15,8 +15,8 @@ def review(
     output: Annotated[
         Path, Option("--output", "-o", help="The table of labels. Give the same one to carry on with a review.")
     ] = Path("labels.csv"),
-    host: Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65_535, help="0 takes a free one.")] = 8000,
+    host: shared.Host = "127.0.0.1",
+    port: shared.Port = 8000,
     token: Annotated[str | None, Option(envvar="ACCLIMATE_TOKEN", help="The secret that the page asks for.")] = None,
 ) -> None:
     """Get a folder's labels right on a page: label a few pictures, look through the rest, and check a sample."""
@@ -37,5 +37,5 @@ def review(
         # Uvicorn raises the signal again once it has stopped.
         with Review(collection, workspace).running() as session, stop_requests():
             say(f"Labels go to {output}, and the review is kept in {workspace.home}")
-            say(f"Serving on http://{f'[{host}]' if ':' in host else host}:{listening.getsockname()[1]}")
+            say(f"Serving on {server.address(host, listening)}")
             server.run(create_app(session, token), listening)

@@ -14,8 +14,8 @@ from acclimate.types import InputError
 def serve(
     chosen: shared.Chosen,
     config: Annotated[Path | None, Option(help="Follow the cameras of this TOML file.")] = None,
-    host: Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65_535, help="0 takes a free one.")] = 8000,
+    host: shared.Host = "127.0.0.1",
+    port: shared.Port = 8000,
     token: Annotated[str | None, Option(envvar="ACCLIMATE_TOKEN", help="The secret that clients must send.")] = None,
     state: Annotated[
         Path | None, Option(help="Keep the streams in this folder. With --config cameras.toml: cameras.state.")
@@ -71,7 +71,7 @@ def serve(
         elif not state:
             say("Streams are kept in memory only. To keep them from run to run, pass --state FOLDER.")
         stack.enter_context(stop_requests())  # Uvicorn raises the signal again once it has stopped.
-        say(f"Serving on http://{f'[{host}]' if ':' in host else host}:{listening.getsockname()[1]}")
+        say(f"Serving on {server.address(host, listening)}")
         server.run(create_app(streams, token, site), listening)
     for name, stream in streams.by_name.items():
         if stream.classifier.tuition:

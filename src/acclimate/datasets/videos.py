@@ -2,9 +2,9 @@
 
 import bisect
 import functools
-import hashlib
 import itertools
 import threading
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from acclimate.datasets.dataset import UNLABELLED, Dataset, Sample, digest_of, g
 from acclimate.models.prompts import label_key
 from acclimate.sources.files import is_image_name
 from acclimate.sources.video import read_video
+from acclimate.storage import file_sha256
 from acclimate.textfile import read_text
 from acclimate.types import ImageError, InputError, VideoFrame
 
@@ -144,10 +145,9 @@ class _Reel:
             if not self.times:
                 raise InputError(f"Cannot read the video {path} ({error}). Check the file.") from error
             self.damage = str(error)
-        with path.open("rb") as file:
-            self.hash = hashlib.file_digest(file, "sha256").hexdigest()
+        self.hash = file_sha256(path)
         self._lock = threading.Lock()
-        self._latest: list[VideoFrame]
+        self._latest: deque[VideoFrame] = deque(maxlen=_FRAMES_KEPT)
         self._seek(0)
 
     def frame(self, index: int) -> VideoFrame:
@@ -158,7 +158,7 @@ class _Reel:
                 frame = next(self._frames, None)
                 if frame is None:
                     raise ImageError("the video has changed since it was opened")
-                self._latest = [*self._latest, frame][-_FRAMES_KEPT:]
+                self._latest.append(frame)
                 self._next += 1
             return self._latest[index - self._next]
 
@@ -166,4 +166,4 @@ class _Reel:
         after = (index, self.times[index - 1]) if index else None
         self._frames = read_video(self._path, self._fps, after)
         self._next = index
-        self._latest = []
+        self._latest.clear()

@@ -208,7 +208,7 @@ class Evaluation:
         """One per stream, method and class, over the seeds, as in `classes.csv`."""
         return [row for comparison in self.comparisons for row in comparison.class_rows()]
 
-    @property
+    @functools.cached_property
     def advice(self) -> "Advice":
         """What to use, how sure that is, and what to try next."""
         from acclimate.evaluation.advice import advise

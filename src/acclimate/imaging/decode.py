@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
+from acclimate.extras import missing_message
 from acclimate.imaging.colour import Conversion, from_code_points, from_profile, to_eight_bits
 from acclimate.imaging.repair import DECODING_ERRORS, repairs
 from acclimate.types import ImageError, LimitError, Pixels, VideoFrame
@@ -142,9 +143,7 @@ def _enable_heif() -> None:
     try:
         from pillow_heif.as_plugin import register_heif_opener
     except ImportError as error:
-        raise ImageError(
-            'HEIC needs the `heic` extra. In a checkout of acclimate, run: pip install ".[heic]"'
-        ) from error
+        raise ImageError(missing_message("heic", "HEIC")) from error
     register_heif_opener()
 
 

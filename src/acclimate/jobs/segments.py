@@ -13,7 +13,6 @@ COLUMNS = ("source", "start", "end", "label", "confidence")
 
 class Segments:
     def __init__(self, hold_seconds: float) -> None:
-        self._hold_seconds = hold_seconds
         self._rows: list[Row] = []
         self._source = ""
         self._settling = Settling(hold_seconds)
@@ -48,7 +47,7 @@ class Segments:
     def _end_video(self) -> None:
         if last := self._settling.last():
             self._keep(last)
-        self._settling = Settling(self._hold_seconds)
+        self._settling = Settling(self._settling.hold_seconds)
 
     def _keep(self, stretch: Stretch) -> None:
         confidence = None if math.isnan(stretch.confidence) else round(stretch.confidence, 6)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -75,7 +74,7 @@ class Method(Configurable, ABC):
         if not np.isfinite(images).all():
             raise InputError("The features hold NaN or infinity. Leave those images out.")
         logits = np.empty((len(images), classes), np.float32)
-        with self._one_thread():
+        with one_blas_thread():
             for row, allowed in enumerate(np.broadcast_to(learn, len(images))):
                 logits[row] = self._answer(ZeroShot.of(images[row].reshape(-1, width), self.head), bool(allowed))
         return logits
@@ -99,11 +98,8 @@ class Method(Configurable, ABC):
 
     def similarity(self, feature: Floats) -> float:
         """The cosine with the nearest class text, which no adaptation changes."""
-        with self._one_thread():
+        with one_blas_thread():
             return self.head.similarity(self.head.logits(feature))
-
-    def _one_thread(self) -> AbstractContextManager[None]:
-        return one_blas_thread()
 
     def reset(self) -> None:
         """Forget everything that was learned."""

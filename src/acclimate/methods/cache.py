@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from acclimate.methods.base import affinity
 from acclimate.types import Floats, Integers, Tensors
 
 
@@ -28,16 +27,15 @@ class Cache:
         keys[slot], entropies[slot] = key, entropy
         return slot
 
-    def affinities(self, feature: Floats, beta: float) -> Floats:
-        """(classes, capacity), zero for empty slots."""
-        votes = affinity(self.keys.reshape(-1, len(feature)), feature, beta).reshape(self.entropies.shape)
-        return votes * np.isfinite(self.entropies)
+    def affinities(self, query: Floats, beta: float) -> Floats:
+        """(classes, capacity), with each key divided by its length. Zero for empty slots."""
+        cosines = self.keys.reshape(-1, len(query)) @ query / self.lengths
+        affinities: Floats = np.exp(beta * (cosines - 1)).reshape(self.entropies.shape)
+        return affinities * np.isfinite(self.entropies)
 
     def votes(self, query: Floats, beta: float) -> Floats:
-        """(classes,): the sum of each class's affinities, with each key divided by its length."""
-        cosines = self.keys.reshape(-1, len(query)) @ query / self.lengths
-        affinities = np.exp(beta * (cosines - 1)).reshape(self.entropies.shape)
-        votes: Floats = (affinities * np.isfinite(self.entropies)).sum(axis=1)
+        """(classes,): the sum of each class's affinities."""
+        votes: Floats = self.affinities(query, beta).sum(axis=1)
         return votes
 
     def entries(self) -> tuple[Integers, Integers]:

@@ -1,7 +1,6 @@
 """Find a model's files and say exactly which model they are."""
 
 import functools
-import hashlib
 import logging
 import os
 from collections.abc import Iterator, Mapping
@@ -17,7 +16,7 @@ from acclimate.models.formats import Format, TimmFormat, format_of
 from acclimate.models.prompts import Classes, distinct_labels
 from acclimate.models.tokenizer import Tokenizer
 from acclimate.models.weights import Weights, damaged
-from acclimate.storage import Stored, cache_folder, fingerprint, read_cached
+from acclimate.storage import Stored, cache_folder, file_sha256, fingerprint, read_cached
 from acclimate.types import AcclimateError, ModelError, Tensors
 
 logger = logging.getLogger(__name__)
@@ -191,8 +190,7 @@ def resolve(model: str | os.PathLike[str]) -> Checkpoint:
     seen = {"config": str(config), "weights": str(weights)}
     stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     if any(record.get(key) != value for key, value in (*seen.items(), ("stamp", stamp))):
-        with weights.open("rb") as file:
-            record = {**seen, "stamp": stamp, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        record = {**seen, "stamp": stamp, "sha256": file_sha256(weights)}
         Stored("model", {}, record).write(_record_path(name))
     return Checkpoint(name, weights, compact.original_sha256(weights, record["sha256"]), files.read_config(config))
 

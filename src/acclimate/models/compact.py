@@ -5,7 +5,6 @@ matrices become float16, which is exact for OpenAI's weights, and its table of t
 scale for each short group. Large float16 arrays are compressed without loss.
 """
 
-import hashlib
 import shutil
 import tempfile
 import zlib
@@ -17,7 +16,7 @@ import numpy as np
 import safetensors.numpy
 
 from acclimate.models.weights import HIGH_BYTES, SCALES, Weights
-from acclimate.storage import Stored, cache_folder
+from acclimate.storage import Stored, cache_folder, file_sha256
 from acclimate.types import Floats, ModelError, Tensors
 
 ORIGIN = "origin.safetensors"
@@ -43,8 +42,7 @@ def write_compact(source: Path, sha256: str, target: Path) -> None:
         else:
             stored[name] = narrow
     safetensors.numpy.save_file(stored, target, {"format": "pt"})
-    with target.open("rb") as file:
-        compact_sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    compact_sha256 = file_sha256(target)
     origin = target.with_name(ORIGIN)
     Stored("origin", {}, {"original": sha256, "compact": compact_sha256}).write(origin)
     shutil.copymode(origin, target)  # The library makes its file private.

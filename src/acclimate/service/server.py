@@ -30,6 +30,11 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
     return server
 
 
+def address(host: str, server: socket.socket) -> str:
+    name = f"[{host}]" if ":" in host else host
+    return f"http://{name}:{server.getsockname()[1]}"
+
+
 def run(app: FastAPI, server: socket.socket) -> None:
     """Until Ctrl-C or SIGTERM. Requests that have begun are answered first."""
     settings = uvicorn.Config(

@@ -14,9 +14,9 @@ from acclimate.imaging.repair import is_cut_jpeg
 from acclimate.sources.address import Address
 from acclimate.sources.backlog import Backlog
 from acclimate.sources.certificates import TLS_PORTS, Trust, trusted_file
-from acclimate.sources.frames import Decoder, pyav, slot, thin
+from acclimate.sources.frames import USUAL_RATE, Decoder, pyav, slot, thin
 from acclimate.sources.video import decode_recording, read_video
-from acclimate.types import Event, ImageError, InputError, VideoFrame, require_range
+from acclimate.types import Event, ImageError, InputError, RefusedLoginError, VideoFrame, require_range
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 8.0
 # A camera that is starting up may refuse a right login, but many refusals would lock the account.
@@ -24,13 +24,8 @@ _LOGIN_WAITS = (5.0, 60.0)
 _POLL_SECONDS = 0.1
 _DEVICE_POLL_SECONDS = 0.005
 _SNAPSHOTS_A_SECOND = 5
-_USUAL_RATE = 25
 _FORMATS_WITH_A_CLOCK = ("rtsp", "flv", "live_flv", "mpegts")
 _LOW_LATENCY = {"rtsp_flags": "prefer_tcp", "analyzeduration": "200000", "fpsprobesize": "0"}
-
-
-class RefusedLoginError(InputError):
-    """The camera refuses the login. Trying again may lock the account, so a supervisor should not restart."""
 
 
 class Camera:
@@ -111,7 +106,7 @@ class Camera:
                 yield replace(frame, time=end)
             if not self._loop:
                 return
-            start = end + 1 / (self._fps or _USUAL_RATE)
+            start = end + 1 / (self._fps or USUAL_RATE)
 
     def _read_through_outages(self, closed: threading.Event) -> None:
         interval = 1 / (self._fps or _SNAPSHOTS_A_SECOND)

@@ -19,19 +19,23 @@ def trusted_file(ca_file: Path | None) -> str:
     return str(ca_file or ssl.get_default_verify_paths().cafile or certifi.where())
 
 
+def tls_context(ca_file: Path | None) -> ssl.SSLContext:
+    file = trusted_file(ca_file)
+    try:
+        return ssl.create_default_context(cafile=file)
+    except OSError as error:
+        raise InputError(f"Cannot read certificates from {file}. Give a file in the PEM format.") from error
+
+
 class Trust:
     """The certificates in `ca_file`, or else the public authorities, for one address."""
 
     def __init__(self, url: str, ca_file: Path | None, timeout: float) -> None:
         parts = urlsplit(url)
         self._host, self._port, self._timeout = parts.hostname, parts.port or TLS_PORTS[parts.scheme], timeout
-        self._file = trusted_file(ca_file)
         self._own_file = ca_file
         self._name: str | None = None
-        try:
-            self._context = ssl.create_default_context(cafile=self._file)
-        except OSError as error:
-            raise InputError(f"Cannot read certificates from {self._file}. Give a file in the PEM format.") from error
+        self._context = tls_context(ca_file)
         self._context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # As FFmpeg, which accepts cameras' plain certificates.
 
     def options(self) -> dict[str, str]:

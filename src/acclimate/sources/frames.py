@@ -10,11 +10,12 @@ from typing import Any
 from PIL import Image
 
 from acclimate.cores import available_cores
+from acclimate.extras import missing_message
 from acclimate.imaging.colour import from_code_points, to_eight_bits
 from acclimate.imaging.decode import ReducibleFrame, require_size
 from acclimate.types import ImageError, VideoFrame
 
-_USUAL_RATE = 25
+USUAL_RATE = 25
 _MOST_THREADS = 16  # FFmpeg's own limit, when it chooses.
 _RAW_FORMATS = ("h264", "hevc")
 _SENSOR_FORMATS = ("gray16", "rgb48", "gbrp16")
@@ -24,9 +25,7 @@ def pyav() -> Any:
     try:
         import av
     except ImportError as error:
-        raise ImageError(
-            'video needs the `video` extra. In a checkout of acclimate, run: pip install ".[video]"'
-        ) from error
+        raise ImageError(missing_message("video", "video")) from error
     return av
 
 
@@ -44,7 +43,7 @@ class Decoder:
         self.codec.thread_count = min(available_cores(), _MOST_THREADS)
         # A stream without a container has no clock, and only its codec knows the rate.
         own_rate = self.codec.framerate if container.format.name in _RAW_FORMATS else None
-        self.rate = float(own_rate or self.stream.average_rate or _USUAL_RATE)
+        self.rate = float(own_rate or self.stream.average_rate or USUAL_RATE)
         self.start = float((self.stream.start_time or 0) * self.stream.time_base)
         self.frames = self.damaged = 0
         self._source, self._invalid = source, pyav().FFmpegError

@@ -5,11 +5,8 @@ import ssl
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from pathlib import Path
 
 from acclimate.live.watching import Row
-from acclimate.sources.certificates import trusted_file
-from acclimate.types import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -66,13 +63,6 @@ class Outlet(ABC):
         elif self.problem and not problem:
             logger.info("%s works again", self.name)
         self.problem = problem
-
-
-def tls_context(ca_file: Path | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=trusted_file(ca_file))
-    except OSError as error:
-        raise InputError(f"Cannot read certificates from {ca_file}. Give a file in the PEM format.") from error
 
 
 def explain(error: BaseException | None) -> str:

@@ -10,9 +10,10 @@ from urllib.parse import unquote, urlsplit
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from acclimate.live.outlets.base import Outlet, explain, tls_context
+from acclimate.live.outlets.base import Outlet, explain
 from acclimate.live.outlets.home_assistant import NO_LABEL, discovery
 from acclimate.live.watching import Row
+from acclimate.sources.certificates import tls_context
 from acclimate.storage import fingerprint
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}

@@ -8,8 +8,9 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-from acclimate.live.outlets.base import Outlet, explain, tls_context
+from acclimate.live.outlets.base import Outlet, explain
 from acclimate.live.watching import Row
+from acclimate.sources.certificates import tls_context
 
 RETRY_WAITS = (1.0, 4.0, 16.0)
 _TIMEOUT_SECONDS = 10

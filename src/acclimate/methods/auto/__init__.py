@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from acclimate.blas import one_blas_thread
 from acclimate.imaging.filters import describe
 from acclimate.methods.auto.appearance import Appearance
 from acclimate.methods.auto.restoration import Restoration
@@ -50,7 +51,7 @@ class Auto(Method):
 
     def load_state_dict(self, state: Tensors) -> None:
         super().load_state_dict(state)
-        with self._one_thread():
+        with one_blas_thread():
             self.appearance.refit()
 
     def load_scene(self, state: Tensors) -> None:
@@ -72,7 +73,7 @@ class Auto(Method):
         if not self.input_stage:
             return
         before = int(self.restoration.chain)
-        with self._one_thread():
+        with one_blas_thread():
             self.restoration.learn(versions, self.head)
         chain = int(self.restoration.chain)
         if chain != before:
@@ -89,5 +90,5 @@ class Auto(Method):
         return logits
 
     def _remember_only(self, features: Floats) -> None:
-        with self._one_thread():
+        with one_blas_thread():
             self.appearance.replace(features)

@@ -9,8 +9,10 @@ from fastapi import FastAPI, Query, Response
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, ConfigDict, Field
 
+from acclimate.classifier.collection import NO_LABEL
 from acclimate.imaging.thumbnails import thumbnail
 from acclimate.service.base import PAGE_FILES, guarded_app
+from acclimate.service.images import Jpeg
 from acclimate.service.limits import Limits, RefusedError
 from acclimate.service.review import views
 from acclimate.service.review.pictures import legible
@@ -117,7 +119,7 @@ def _add_pictures(app: FastAPI, review: Review) -> None:
     async def picture(key: str, size: Literal["small", "large"] = "small") -> Response:
         """A new JPEG of a picture's pixels. No file is ever sent as it is."""
         jpeg = await anyio.to_thread.run_sync(draw, review.pictures.index(key), size, limiter=decoding)
-        return Response(jpeg, media_type="image/jpeg")
+        return Jpeg(jpeg)
 
 
 def _add_changes(app: FastAPI, review: Review, limits: Limits) -> None:
@@ -145,7 +147,7 @@ def _add_changes(app: FastAPI, review: Review, limits: Limits) -> None:
         review.edit_classes([(entry.name, entry.descriptions, entry.was) for entry in edit.classes])
         places = {entry.was or entry.name: place for place, entry in enumerate(edit.classes)}
         # A removed class gets a place that no picture has. The last entry is for those without a label.
-        new_places = np.array([*(places.get(name, len(edit.classes)) for name in before.given.classes), -1])
+        new_places = np.array([*(places.get(name, len(edit.classes)) for name in before.given.classes), NO_LABEL])
         return {"moved": int(np.count_nonzero(new_places[before.labels] != review.answers().labels))}
 
     @app.post("/review/undo")

@@ -1,6 +1,5 @@
 """Where a review writes: its table, and beside it a folder of its own. It replaces only what it wrote itself."""
 
-import hashlib
 import itertools
 import json
 import logging
@@ -14,7 +13,7 @@ from typing import TextIO
 from acclimate.outputs.table import check_output, open_text
 from acclimate.service.review.journal import Journal
 from acclimate.sources.files import ImageFiles
-from acclimate.storage import remove_all_leftovers, replacing, sole_writer, write_text
+from acclimate.storage import file_sha256, remove_all_leftovers, replacing, sole_writer, write_text
 from acclimate.types import InputError
 
 logger = logging.getLogger(__name__)
@@ -104,5 +103,4 @@ def _digest(path: Path) -> str:
     """Empty if there is nothing in the file to lose."""
     if not path.exists() or not path.stat().st_size:
         return ""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_sha256(path)

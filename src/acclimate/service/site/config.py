@@ -24,13 +24,13 @@ from pydantic import (
 )
 
 from acclimate.imaging.viewport import Region, check_region
-from acclimate.live.outlets.base import tls_context
 from acclimate.live.outlets.mqtt import PORTS
 from acclimate.live.settling import HOLD_SECONDS
 from acclimate.models.class_lists import parse_classes, read_classes
 from acclimate.models.prompts import Classes, check_classes
 from acclimate.service.streams import check_name
 from acclimate.sources.address import Address
+from acclimate.sources.certificates import tls_context
 from acclimate.textfile import read_text
 from acclimate.types import InputError
 

@@ -12,8 +12,8 @@ from PIL import Image
 from acclimate.imaging.thumbnails import thumbnail
 from acclimate.live.watching import Row, event_row
 from acclimate.service.site.config import CameraConfig
-from acclimate.sources.camera import Camera, RefusedLoginError
-from acclimate.types import AcclimateError, Event, VideoFrame
+from acclimate.sources.camera import Camera
+from acclimate.types import AcclimateError, Event, RefusedLoginError, VideoFrame
 
 if TYPE_CHECKING:
     from acclimate.service.site.region import Region

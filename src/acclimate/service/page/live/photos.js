@@ -1,9 +1,8 @@
 // Label chosen or dropped images. Each is answered alone, and teaches nothing.
 import { pictureCard, setCaption } from "../parts/card.js";
-import { byId, counted, element, percent } from "../parts/dom.js";
+import { byId, counted, element, percent, saveFile } from "../parts/dom.js";
 import { complain, reporting } from "../parts/messages.js";
 import { labelOf, photoStream, useTypedClasses } from "./classes.js";
-import { saveFile } from "./shared.js";
 import { announce } from "./speech.js";
 import { pause } from "./timing.js";
 

@@ -37,12 +37,6 @@ export function timeOf(at) {
   return isToday ? time.toLocaleTimeString() : time.toLocaleString();
 }
 
-export function saveFile(blob, name) {
-  const link = element("a", { href: URL.createObjectURL(blob), download: name });
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-}
-
 /** Classes as one line of text. */
 export function writeClasses(descriptions) {
   return Object.keys(descriptions).map(withoutCommas).join(", ");

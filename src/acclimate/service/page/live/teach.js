@@ -2,10 +2,10 @@
 import { call, request } from "../parts/api.js";
 import { picture, pictureCard } from "../parts/card.js";
 import { LabelChooser } from "../parts/chooser.js";
-import { byId, counted, element, isTyping, percent } from "../parts/dom.js";
+import { byId, counted, element, isTyping, percent, saveFile } from "../parts/dom.js";
 import { reporting } from "../parts/messages.js";
 import { teach } from "./correct.js";
-import { plainButton, saveFile, setText, showItems, timeOf } from "./shared.js";
+import { plainButton, setText, showItems, timeOf } from "./shared.js";
 
 const MOST_DOUBTS = 12;
 

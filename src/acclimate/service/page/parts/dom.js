@@ -16,6 +16,12 @@ export function byId() {
   return Object.fromEntries([...document.querySelectorAll("[id]")].map((found) => [found.id, found]));
 }
 
+export function saveFile(blob, name) {
+  const link = element("a", { href: URL.createObjectURL(blob), download: name });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
 export function isTyping(event) {
   return event.target.matches("textarea, select, input:not([type=checkbox], [type=radio])");
 }

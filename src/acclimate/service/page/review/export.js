@@ -1,6 +1,6 @@
 // Where the results are, and the folders that can be written.
 import { call, request } from "../parts/api.js";
-import { counted, element, percent } from "../parts/dom.js";
+import { counted, element, percent, saveFile } from "../parts/dom.js";
 import { reporting } from "../parts/messages.js";
 import { read, review, ui } from "./review.js";
 
@@ -20,9 +20,7 @@ function quoted(path) {
 
 const download = reporting(async () => {
   const response = await request("review/table", { method: "POST" });
-  const href = URL.createObjectURL(await response.blob());
-  element("a", { href, download: review.overview.files.table.split(/[/\\]/).at(-1) }).click();
-  URL.revokeObjectURL(href);
+  saveFile(await response.blob(), review.overview.files.table.split(/[/\\]/).at(-1));
 });
 
 const writeFolder = reporting(async (kind) => {
