@@ -70,6 +70,7 @@ def test_json_gives_descriptions(tmp_path):
     [
         ("c.txt", b"cat\ndog\ncat", "duplicates"),
         ("c.txt", "кошка\nсобака".encode("cp1251"), "UTF-8"),  # noqa: RUF001
+        ("c.txt", "лиса\nлес".encode("cp1251"), "UTF-8"),  # noqa: RUF001
         ("c.txt", b"cat", "one per line"),
         ("c.txt", b"0 cat\n1 dog", "numbers"),
         ("c.yaml", b"names:\n  0: cat\n  1: dog", "plain list"),
