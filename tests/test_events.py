@@ -1,4 +1,5 @@
 import errno
+import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -36,6 +37,22 @@ def test_half_a_line_loses_no_other_event(tmp_path):
         file.write('{"id": 2, "event": "label cha')
     EventLog(tmp_path, 100, 0).add(change("road"))
     assert [row["label"] for row in everything(EventLog(tmp_path, 100, 0))] == ["road", "car"]
+
+
+def test_an_event_is_on_disk_before_it_is_handed_on(tmp_path, monkeypatch):
+    synced_sizes = {}
+
+    def note(descriptor):
+        status = os.fstat(descriptor)
+        synced_sizes[status.st_ino] = status.st_size
+
+    monkeypatch.setattr(os, "fsync", note)
+    log = EventLog(tmp_path, 100, 1_000)
+    for label in ("car", "road"):
+        log.add(change(label), b"picture")
+    files = [path.stat() for path in (tmp_path, *tmp_path.iterdir())]
+    assert len(files) == 4
+    assert synced_sizes == {status.st_ino: status.st_size for status in files}
 
 
 def test_a_full_disk_is_reported_once_and_stops_no_event(tmp_path, monkeypatch, caplog):

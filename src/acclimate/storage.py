@@ -64,6 +64,17 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def append_to_disk(path: Path, content: bytes) -> None:
+    """When it returns, a power cut no longer loses the content."""
+    is_new = not path.exists()
+    with path.open("ab") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    if is_new:
+        sync_folder(path.parent)
+
+
 def sync_folder(folder: Path) -> None:
     """A rename survives a power cut only once its folder is on disk. Windows and some shares cannot be asked."""
     with suppress(OSError):

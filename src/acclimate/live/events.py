@@ -11,6 +11,7 @@ from pathlib import Path
 
 from acclimate.live.monitor import LABEL_CHANGED
 from acclimate.live.watching import Row
+from acclimate.storage import append_to_disk
 
 logger = logging.getLogger(__name__)
 
@@ -106,14 +107,14 @@ class EventLog:
             self._files.append(row["id"])
             self._room_in_file = max(1, self._keep // _FILES)
             records.insert(0, {"last_changes": list(self._last_changes.values())})
-        with self._path(self._files[-1], "jsonl").open("a", encoding="ascii") as file:
-            file.writelines(f"{json.dumps(record)}\n" for record in records)
+        lines = "".join(f"{json.dumps(record)}\n" for record in records)
+        append_to_disk(self._path(self._files[-1], "jsonl"), lines.encode("ascii"))
         self._room_in_file -= 1
 
     def _store_snapshot(self, event_id: int, snapshot: bytes) -> None:
         path = self._path(event_id, "jpg")
         try:
-            path.write_bytes(snapshot)
+            append_to_disk(path, snapshot)
         except OSError:
             path.unlink(missing_ok=True)
             raise
