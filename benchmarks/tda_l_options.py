@@ -1,9 +1,10 @@
 """Measure `tda-l`'s options `online` and `max_bytes` on stored features.
 
-python benchmarks/tda_l_options.py SETS
+python benchmarks/tda_l_options.py online REAL
+python benchmarks/tda_l_options.py budget REAL FEATURES/ViT-B-32.imagenet.clean.npz
 python benchmarks/tda_l_options.py cost
 
-SETS holds .npz files with `features`, `head`, `labels`, `episode` and `teacher_logits`. No adapter is trained.
+REAL holds .npz files with `features`, `head`, `labels`, `episode` and `teacher_logits`. No adapter is trained.
 """
 
 import sys
@@ -19,6 +20,7 @@ from acclimate.types import normalise
 
 CLASSES = 1_000
 TEACHER_EVERY = 10
+NO_ADAPTER = {"down": np.zeros((512, 16), np.float32), "up": np.zeros((16, 512), np.float32)}
 
 
 def accuracy(data, method, head=None, teacher=False, **options):
@@ -50,32 +52,46 @@ def milliseconds_per_frame(classes, **options):
     features = normalise(
         head[random.integers(classes, size=12_000)] + random.standard_normal((12_000, 512), np.float32)
     )
-    weights = {"down": np.zeros((512, 16), np.float32), "up": np.zeros((16, 512), np.float32)}
-    method = create("tda-l", head, weights=weights, min_entropy=0, max_entropy=1, **options)
+    method = create("tda-l", head, weights=NO_ADAPTER, min_entropy=0, max_entropy=1, **options)
     method.step(features[:10_000])
     start = time.perf_counter()
     method.step(features[10_000:])
     return (time.perf_counter() - start) / 2
 
 
-def main(folder):
+def print_table(header, rows):
+    print(f"\n| {' | '.join(header)} |\n|---{'|--:' * (len(header) - 1)}|")
+    for name, values in (rows | {"Mean": np.mean(list(rows.values()), axis=0)}).items():
+        print(f"| {name} |", " | ".join(f"{value:.1f}" for value in values), "|")
+
+
+def read_sets(folder):
+    return {f"`{path.stem.split('.')[-1]}`": dict(np.load(path)) for path in sorted(folder.glob("*.npz"))}
+
+
+def online(folder):
+    rows = {}
+    for name, data in read_sets(folder).items():
+        learning = [accuracy(data, "tda-l", teacher=teacher, online=True) for teacher in (False, True)]
+        rows[name] = [accuracy(data, "frozen"), accuracy(data, "tda"), *learning]
+    print_table(["Set", "Frozen", "`tda`", "`online`", "With a teacher"], rows)
+
+
+def budget(folder, imagenet_file):
     others = Classifier({key: [name] for key, name in imagenet_names().items()}, templates="photo").head.weights
     full = resident_bytes(create("tda", others))
     quarter = full // 4
-    print(f"At 1,000 classes `tda` holds {full:,} bytes, and max_bytes={quarter} holds ", end="")
-    print(f"{resident_bytes(create('tda-l', others, max_bytes=quarter)):,}")
-    print("| Set | Frozen | `tda` | `online` | With a teacher | 1,000 classes: `tda` | A quarter | A fortieth |")
-    rows = []
-    for path in sorted(folder.glob("*.npz")):
-        data = dict(np.load(path))
-        wide = widened(data["head"].astype(np.float32), others)
-        row = [accuracy(data, "frozen"), accuracy(data, "tda")]
-        row += [accuracy(data, "tda-l", teacher=teacher, online=True) for teacher in (False, True)]
-        row += [accuracy(data, "tda", wide)]
-        row += [accuracy(data, "tda-l", wide, max_bytes=budget) for budget in (quarter, quarter // 10)]
-        rows.append(row)
-        print(f"| `{path.stem.split('.')[-1]}` |", " | ".join(f"{value:.1f}" for value in row), "|", flush=True)
-    print("| Mean |", " | ".join(f"{value:.1f}" for value in np.mean(rows, axis=0)), "|")
+    print(f"`tda` holds {full:,} bytes, and a quarter {resident_bytes(create('tda-l', others, max_bytes=quarter)):,}")
+
+    def compare(data, head):
+        budgets = [accuracy(data, "tda-l", head, max_bytes=size) for size in (quarter, quarter // 10)]
+        return [accuracy(data, "tda", head), accuracy(data, "tda-l", head, weights=NO_ADAPTER), *budgets]
+
+    rows = {name: compare(data, widened(data["head"], others)) for name, data in read_sets(folder).items()}
+    stored = np.load(imagenet_file)
+    shuffled = {name: stored[name][stored["shuffled"]] for name in ("features", "labels")}
+    rows["`imagenet`"] = compare(shuffled | {"episode": np.zeros(len(shuffled["labels"]))}, stored["head"])
+    print_table(["Set", "`tda`", "`tda-l` with no budget", "A quarter of the bytes", "A fortieth"], rows)
 
 
 def cost():
@@ -85,7 +101,5 @@ def cost():
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "cost":
-        cost()
-    else:
-        main(Path(sys.argv[1]))
+    part, *paths = sys.argv[1:]
+    {"online": online, "budget": budget, "cost": cost}[part](*map(Path, paths))

@@ -7,9 +7,10 @@ from support import COLOURS, feature_stream
 
 from acclimate import Classifier
 from acclimate.methods import create
+from acclimate.methods.confident_images import ConfidentImages
 from acclimate.methods.low_rank import DECAY, SCALE, LowRank
 from acclimate.methods.packed_cache import STALE, PackedCache
-from acclimate.types import InputError, normalise
+from acclimate.types import InputError, normalise, softmax
 
 HEAD, FEATURES = feature_stream(300, width=64)
 OPTIONS = [{"online": True}, {"max_bytes": 2_000}, {"online": True, "max_bytes": 2_000}]
@@ -28,6 +29,22 @@ def test_a_step_follows_the_gradient_of_its_loss():
     adapter.step(FEATURES[:4], labels, weights, HEAD, 0.5, start)
     np.testing.assert_allclose(adapter.down, (down - 0.5 * down.grad).detach(), atol=1e-6)
     np.testing.assert_allclose(adapter.up, (up - 0.5 * up.grad).detach(), atol=1e-6)
+
+
+def test_the_surer_half_of_each_class_is_learned_from():
+    recent = ConfidentImages(100, 64)
+    for feature in np.repeat(FEATURES[:130], 2, axis=0):  # A repeated frame counts once.
+        recent.add(feature)
+    np.testing.assert_allclose(recent.features, np.roll(FEATURES[30:130], 30, axis=0), atol=1e-3)
+
+    logits = 20 * recent.features @ HEAD.T
+    probabilities = softmax(logits - 0.4 * logits.mean(axis=0))
+    features, labels = recent.surest(logits)
+    for label in range(len(HEAD)):
+        members = [row for row in range(100) if probabilities[row].argmax() == label]
+        members.sort(key=lambda row: -probabilities[row, label])
+        surer = members[: max(1, len(members) // 2)]
+        np.testing.assert_array_equal(features[labels == label], recent.features[surer])
 
 
 @pytest.mark.parametrize("budget", [0, 2_000])

@@ -7,6 +7,7 @@ import numpy as np
 
 from acclimate.methods.base import ZeroShot, entropy
 from acclimate.methods.cache import Cache
+from acclimate.methods.confident_images import ConfidentImages
 from acclimate.methods.low_rank import LowRank
 from acclimate.methods.packed_cache import PackedCache
 from acclimate.methods.tda import TwoCaches
@@ -15,9 +16,11 @@ from acclimate.types import Floats, InputError, Integers, Tensors, require_choic
 RANK = 16  # Where there is no trained adapter to say.
 FRAMES_PER_STEP = 8
 _ENTRIES_PER_FRAME = 64  # Each step measures every entry again, so a large cache steps less often.
-_BATCH_SIZE = 128
+_RECENT_IMAGES = 256
+_EXAMPLES_PER_STEP = 128
 _LESSONS = 64
-_LABEL_WEIGHT = 3.0  # A labelled image counts as much as its class's whole cache.
+_LABEL_WEIGHT = 3.0
+_HALF_SUPPORT = 20  # With this many images for each class, a step has half its length.
 _SCENE_FRAMES = 64
 _STALE_DEVIATIONS = 4.0
 
@@ -33,7 +36,7 @@ class TdaL(TwoCaches):
     adapter affects only the cache similarities.
 
     Two options are the paper's future work, and need no trained adapter. With `online`, A and B go on learning
-    from the positive cache, from examples and from a teacher. With `max_bytes`, the two caches share that many.
+    from confident recent images, from examples and from a teacher. With `max_bytes`, the two caches share that many.
     """
 
     trained_kind: ClassVar[str] = "adapter"
@@ -41,7 +44,7 @@ class TdaL(TwoCaches):
     eviction: str = "entropy"
     base: str = "adapted"
     online: bool = False
-    online_rate: float = 0.003
+    online_rate: float = 0.01
     max_bytes: int = 0
 
     @classmethod
@@ -54,17 +57,21 @@ class TdaL(TwoCaches):
         if self.max_bytes and self.eviction == "fifo":
             raise InputError("A cache of max_bytes keeps the most certain images. Leave eviction out.")
         require_range("max_bytes", self.max_bytes or None, 8 * self.head.weights.shape[1])
+        width = self.head.weights.shape[1]
         if self.weights:
             self._start = LowRank(*(np.asarray(self.weights[name], np.float32) for name in ("down", "up")))
-        else:
+        elif self.online:
             self._start = LowRank.identity(self.head.weights, RANK)
-        self.set_examples(np.empty((0, self.head.weights.shape[1]), np.float32), np.empty(0, int))
+        else:
+            self._start = LowRank(np.zeros((width, 0), np.float32), np.zeros((0, width), np.float32))
+        self.set_examples(np.empty((0, width), np.float32), np.empty(0, int))
         super().__post_init__()
 
     def reset(self) -> None:
         width = self.head.weights.shape[1]
         self.adapter = self._start.copy()
         self.frames, self.next_step = np.array(0), np.array(FRAMES_PER_STEP)
+        self.recent = ConfidentImages(_RECENT_IMAGES * self.online, width)
         self.lessons = np.zeros((_LESSONS * self.online, width), np.float32)
         self.lesson_labels, self.lessons_taken = np.zeros(len(self.lessons), np.int64), np.array(0)
         self.scene = np.zeros(width, np.float32)
@@ -75,7 +82,7 @@ class TdaL(TwoCaches):
     def arrays(self) -> Tensors:
         arrays = super().arrays()
         if self.online:
-            arrays |= {"down": self.adapter.down, "up": self.adapter.up}
+            arrays |= {"down": self.adapter.down, "up": self.adapter.up} | self.recent.arrays("recent")
             arrays |= self._own("frames", "next_step", "lessons", "lesson_labels", "lessons_taken")
             arrays |= {"positive.lengths": self.positive.lengths, "negative.lengths": self.negative.lengths}
         if self.max_bytes:
@@ -84,7 +91,8 @@ class TdaL(TwoCaches):
 
     def state_dict(self) -> Tensors:
         state = super().state_dict()
-        halved = [] if self.max_bytes else super().arrays()
+        halved = [] if self.max_bytes else list(super().arrays())
+        halved += ["recent.features"] if self.online else []
         return state | {name: state[name].astype(np.float16) for name in halved}
 
     def set_examples(self, features: Floats, labels: Integers) -> None:
@@ -137,29 +145,37 @@ class TdaL(TwoCaches):
         self.frames += 1
         if self.max_bytes:
             self._follow_scene(key)
-        if self.online and self.frames >= self.next_step:
-            self._step_adapter()
+        if self.online:
+            self.recent.add(key)
+            if self.frames >= self.next_step:
+                self._step_adapter()
 
     def _step_adapter(self) -> None:
-        slots, cached_labels = self.positive.entries()
-        self.next_step[...] = self.frames + max(FRAMES_PER_STEP, len(slots) // _ENTRIES_PER_FRAME)
-        random = np.random.default_rng(int(self.frames))
-        cached = random.permutation(len(slots))[:_BATCH_SIZE]
-        examples = random.permutation(len(self._examples))[:_BATCH_SIZE]
-        lessons = slice(0, min(int(self.lessons_taken), _LESSONS))
-        features = np.concatenate(
-            [self.positive.keys_in(slots[cached]), self._examples[examples], self.lessons[lessons]]
-        )
-        labels = np.concatenate([cached_labels[cached], self._example_labels[examples], self.lesson_labels[lessons]])
-        if len(np.unique(labels)) < 2:
+        entries = len(self.positive.entries()[0])
+        self.next_step[...] = self.frames + max(FRAMES_PER_STEP, entries // _ENTRIES_PER_FRAME)
+        features, labels, weights = self._training_images()
+        classes = len(np.unique(labels))
+        if classes < 2:
             return
+        # A few images say little about a class, so they make a short step.
+        per_class = weights.sum() / classes
+        support = per_class / (per_class + _HALF_SUPPORT)
         # Every class counts the same, so that a common one cannot take the others' images.
-        weights = np.where(np.arange(len(labels)) < len(cached), 1, _LABEL_WEIGHT)
-        weights /= np.bincount(labels, weights)[labels]
-        weights = (weights / weights.sum()).astype(np.float32)
+        shares = weights / np.bincount(labels, weights)[labels] / classes
+        weights = (support * shares).astype(np.float32)
         self.adapter.step(features, labels, weights, self.head.weights, self.online_rate, self._start)
         for cache in (self.positive, self.negative):
             self._measure(cache, cache.entries()[0])
+
+    def _training_images(self) -> tuple[Floats, Integers, Floats]:
+        """Their features, labels and weights. Recent images are labelled by the adapter as it began."""
+        sure, guesses = self.recent.surest(self.head.logits(self._start.adapt(self.recent.features)))
+        examples = np.random.default_rng(int(self.frames)).permutation(len(self._examples))[:_EXAMPLES_PER_STEP]
+        lessons = slice(0, min(int(self.lessons_taken), _LESSONS))
+        features = np.concatenate([sure, self._examples[examples], self.lessons[lessons]])
+        labels = np.concatenate([guesses, self._example_labels[examples], self.lesson_labels[lessons]])
+        weights = np.where(np.arange(len(labels)) < len(sure), 1, _LABEL_WEIGHT)
+        return features, labels, weights
 
     def _measure(self, cache: Any, slots: Integers) -> None:
         cache.lengths[slots] = self.adapter.lengths(cache.keys_in(slots))
