@@ -10,7 +10,7 @@ from acclimate.encoders.openvino.layers import Quantiser
 from acclimate.models.checkpoint import Checkpoint
 from acclimate.models.openvino.runtime import arithmetic, core, ops, ov, threading_settings
 
-RECIPE = 7  # Raise it when a graph or the set of shapes changes, so that all is made again.
+RECIPE = 8  # Raise it when a graph or the set of shapes changes, so that all is made again.
 
 _BUILDERS = {"vit": vit.build, "resnet": resnet.build}
 

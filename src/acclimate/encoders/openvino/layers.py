@@ -14,6 +14,8 @@ from acclimate.models.openvino.nodes import dense, floats, integers
 from acclimate.models.openvino.runtime import Node, ops
 from acclimate.types import Floats
 
+_LARGEST_PATCH_LEVEL = 125  # Rounding the sums moves a level by up to 2.
+
 
 def is_for_products(x: Node) -> bool:
     return len(x.get_output_partial_shape(0)) == 3
@@ -53,14 +55,17 @@ def convolve(x: Node, weight: Floats, bias: Floats, stride: int = 1) -> Node:
     return ops.add(y, per_channel(bias, y))
 
 
-def dense_of_bytes(x: Node, weight: Floats, bias: Floats) -> Node:
-    """`dense` for whole numbers from 0 to 255, in two int8 products: the second has what the first rounds away."""
+def project_patches(x: Node, kernel: Floats, bias: Floats) -> Node:
+    """A linear layer in int8 over patches of pixels, 0 to 255. `kernel` is (outputs, height, width, 3).
+
+    Plain rounding spoils smooth images. Here the kernel's running sums are rounded instead, along both sides. The
+    errors of neighbouring weights then cancel, wherever neighbouring pixels are alike.
+    """
+    scales = np.maximum(np.abs(kernel).max(axis=(1, 2, 3), keepdims=True), 1e-20) / _LARGEST_PATCH_LEVEL
+    sums = np.rint((kernel / scales).cumsum(axis=1).cumsum(axis=2))
+    levels = np.diff(np.diff(sums, axis=1, prepend=0), axis=2, prepend=0)
     x = ops.fake_quantize(x, floats(0), floats(255), floats(0), floats(255), 256)
-    kernel = weight[:, :, None, None]
-    levels, scales = _round_weights(kernel)
-    coarse = _integer_layer(x, levels, scales)
-    fine = _integer_layer(x, *_round_weights(kernel - levels * scales))
-    return ops.add(ops.add(coarse, floats(bias)), fine)
+    return ops.add(_integer_layer(x, levels.reshape(len(kernel), -1, 1, 1), scales), floats(bias))
 
 
 def balance(peaks: Floats, weight: Floats) -> Floats:

@@ -16,10 +16,10 @@ from acclimate.encoders.openvino.layers import (
     Quantiser,
     balance,
     channel_axis,
-    dense_of_bytes,
     first,
     is_for_products,
     per_channel,
+    project_patches,
     resample,
     sizes,
 )
@@ -36,6 +36,7 @@ _GELU_SHIFT = 0.17  # Lifts GELU's minimum above zero, so that it can use the un
 # The last block needs only the class token. But on AVX-512, OpenVINO computes a convolution wrongly when its
 # input is a single position of a single image, so a second token comes along.
 _LAST_TOKENS = 2
+_HIDDEN = -1e4  # As an attention score.
 
 
 def build(checkpoint: Checkpoint, pixels: Node, quantiser: Quantiser) -> Node:
@@ -45,11 +46,14 @@ def build(checkpoint: Checkpoint, pixels: Node, quantiser: Quantiser) -> Node:
     graph = _Transformer(weights, quantiser, width, vit.heads, vit.activation, vit.epsilon)
     if quantiser.seen:
         random = np.random.default_rng(0)
-        graph.rotation, graph.value_rotation = _orthogonal(width, random), _orthogonal(width // vit.heads, random)
+        graph.rotation = _orthogonal_keeping_the_mean(width, random)
+        graph.value_rotation = _orthogonal(width // vit.heads, random)
     pooled = "probe" in weights
     x = graph.embed(pixels, checkpoint.preprocessing)
     if quantiser.seen and not has_fast_integer_products():
         x = ops.transpose(ops.unsqueeze(x, integers(1)), integers(0, 3, 1, 2))
+    elif quantiser.seen and not pooled:
+        x, graph.mask = _with_even_tokens(x)
     for block in vit.blocks:
         x = graph.attend(x, block, class_token_only=block == vit.blocks[-1] and not pooled)
         x = graph.feed_forward(x, block)
@@ -73,9 +77,22 @@ def _largest_channel(x: Node) -> Node:
     return ops.reduce_max(x, integers(channel_axis(x)), True)
 
 
-def _attention(query: Node, key: Node, value: Node, heads: int, width: int) -> Node:
+def _with_even_tokens(x: Node) -> tuple[Node, Node]:
+    """Repeat the last token where their number is odd. Also returns the mask that hides it from attention.
+
+    OpenVINO shares a product's rows between cores in blocks that divide their number, if it finds any. It cuts the
+    71 tokens of a lone 16:9 frame into 64 and 7, which leaves a core idle.
+    """
+    count = sizes(x, 1)
+    extra = ops.mod(count, integers(2))
+    padded = ops.pad(x, integers(0, 0, 0), ops.multiply(integers(0, 1, 0), extra), "edge")
+    mask = ops.concat([ops.broadcast(floats(0), count), ops.broadcast(floats(_HIDDEN), extra)], 0)
+    return padded, ops.reshape(mask, integers(1, 1, 1, -1), False)
+
+
+def _attention(query: Node, key: Node, value: Node, heads: int, width: int, mask: Node | None) -> Node:
     if is_for_products(query):
-        return attention(query, key, value, heads, width)
+        return attention(query, key, value, heads, width, mask)
     query, key, value = (ops.reshape(x, integers(0, heads, width // heads, -1), True) for x in (query, key, value))
     shares = ops.softmax(ops.matmul(query, key, True, False), 3)
     return ops.reshape(ops.matmul(value, shares, False, True), integers(0, width, 1, -1), True)
@@ -96,6 +113,14 @@ def _orthogonal(size: int, random: np.random.Generator) -> Floats:
     return np.linalg.qr(random.normal(size=(size, size)))[0].astype(np.float32)
 
 
+def _orthogonal_keeping_the_mean(size: int, random: np.random.Generator) -> Floats:
+    """It rotates about the diagonal, so a centred token stays centred."""
+    axes, _ = np.linalg.qr(np.ones((size, 1), np.float32), "complete")
+    diagonal, across = axes[:, :1], axes[:, 1:]
+    rotation: Floats = diagonal @ diagonal.T + across @ _orthogonal(size - 1, random) @ across.T
+    return rotation
+
+
 @dataclass
 class _Transformer:
     """Only int8 gains from the rotations, so a float graph has none."""
@@ -108,6 +133,7 @@ class _Transformer:
     epsilon: float
     rotation: Floats | None = None
     value_rotation: Floats | None = None
+    mask: Node | None = None
 
     @property
     def unit_bounds(self) -> tuple[float, float]:
@@ -131,23 +157,24 @@ class _Transformer:
         return self.quantiser.convolve(name, tokens, weight, bias, self.unit_bounds, mean=mean)
 
     def embed(self, pixels: Node, preprocessing: Preprocessing) -> Node:
-        """(batch, tokens, width). With plain int8 weights, this layer alone takes the cosine below 0.98."""
+        """(batch, tokens, width)."""
         kernel = self.weights["conv1.weight"].transpose(0, 2, 3, 1) / np.multiply(
             preprocessing.std, 255, dtype=np.float32
         )
         offset = self.weights.get("conv1.bias", 0) - (kernel * np.multiply(preprocessing.mean, 255)).sum(axis=(1, 2, 3))
         x, grid = _patches(pixels, preprocessing.size, kernel.shape[1])
-        x, kernel = ops.convert(x, np.float32), kernel.reshape(self.width, -1)
+        x, flat_kernel = ops.convert(x, np.float32), kernel.reshape(self.width, -1)
         positions = self.weights["positional_embedding"].reshape(-1, self.width)
         if "class_embedding" in self.weights:
             class_token = positions[0] + self.weights["class_embedding"]
             added = ops.concat([floats(class_token[None, None]), resample(positions[1:], grid)], 1)
-            project = dense_of_bytes if self.quantiser.seen and has_fast_integer_products() else dense
-            x = ops.pad(project(x, kernel, offset), integers(0, 1, 0), integers(0, 0, 0), "constant")
+            in_int8 = self.quantiser.seen and has_fast_integer_products()
+            x = project_patches(x, kernel, offset) if in_int8 else dense(x, flat_kernel, offset)
+            x = ops.pad(x, integers(0, 1, 0), integers(0, 0, 0), "constant")
             x = standardise(ops.add(x, added), self.epsilon)
             scale, shift = np.diag(self.weights["ln_pre.weight"]), self.weights["ln_pre.bias"]
             return dense(x, self.rotate(scale).T, self.rotate(shift))
-        return dense(x, self.rotate(kernel.T).T, self.rotate(positions + offset))
+        return dense(x, self.rotate(flat_kernel.T).T, self.rotate(positions + offset))
 
     def pool(self, x: Node) -> Node:
         """SigLIP's head. One constant query asks, so values are projected once per head, not once per token."""
@@ -171,6 +198,9 @@ class _Transformer:
         return ops.add(x, dense(gelu(hidden, self.activation), *layer("mlp.c_proj.")))
 
     def normalise(self, x: Node) -> Node:
+        """To unit length. Tokens are centred, so where channels come last, OpenVINO's one LayerNorm kernel does it."""
+        if is_for_products(x):
+            return ops.multiply(standardise(x, self.epsilon), floats(self.width**-0.5))
         return ops.normalize_l2(x, integers(channel_axis(x)), self.epsilon * self.width, "add")
 
     def after_norm(self, norm: str, weight: Floats, bias: Floats) -> tuple[Floats, Floats]:
@@ -195,7 +225,7 @@ class _Transformer:
             self.linear(block + name, source, weight, bias)
             for name, source, weight, bias in zip("qkv", sources, weights, biases, strict=True)
         )
-        mixed = _attention(query, key, value, self.heads, self.width)
+        mixed = _attention(query, key, value, self.heads, self.width, self.mask)
 
         weight, bias = self.into_stream(f"{block}attn.out_proj")
         largest = _largest_channel(ops.abs(mixed))

@@ -33,13 +33,17 @@ def gelu(x: Node, kind: str) -> Node:
     return ops.swish(x, floats(1.702)) if kind == "quick" else ops.gelu(x, kind)
 
 
-def attention(query: Node, key: Node, value: Node, heads: int, width: int) -> Node:
-    """Over (batch, tokens, width). The caller has divided the queries by the root of a head's width."""
+def attention(query: Node, key: Node, value: Node, heads: int, width: int, mask: Node | None = None) -> Node:
+    """Over (batch, tokens, width). The caller has divided the queries by the root of a head's width.
+
+    `mask` is added to the scores.
+    """
     swap = 0, 2, 1, 3
     query, key, value = (
         ops.transpose(ops.reshape(x, integers(0, 0, heads, width // heads), True), integers(*swap))
         for x in (query, key, value)
     )
-    shares = ops.softmax(ops.matmul(query, key, False, True), 3)
+    scores = ops.matmul(query, key, False, True)
+    shares = ops.softmax(scores if mask is None else ops.add(scores, mask), 3)
     mixed = ops.transpose(ops.matmul(shares, value, False, False), integers(*swap))
     return ops.reshape(mixed, integers(0, 0, width), True)
