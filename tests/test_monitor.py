@@ -37,7 +37,7 @@ def test_a_still_scene_is_reused_but_a_small_new_object_is_not_missed(monitor, l
     assert statuses == ["encoded"] * 2 + ["reused"] * 6 + ["encoded"] * 2 + ["reused"] * 2
 
 
-@pytest.mark.parametrize(("rate", "encoded"), [(16, [0, 1, 5, 9]), (1, [0, 1, 2, 3]), (None, [0, 1, 2, 3])])
+@pytest.mark.parametrize(("rate", "encoded"), [(16, [0, 1, 5]), (1, [0, 1, 2]), (None, [0, 1, 2])])
 def test_a_slight_change_waits_only_in_fast_video(monitor, rate, encoded):
     images = [scene()] * 2 + [np.pad(scene(), ((0, 0), (1, 0), (0, 0)), "edge")[:, :-1]] * 12
     if rate:

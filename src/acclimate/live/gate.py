@@ -63,22 +63,21 @@ class Glance:
 class Gate:
     """Lets a clear change through at once, and a slight one four times a second, or once if it is `hurried`.
 
-    The answer to a change may lean on the frames before it, so one more frame follows it through.
+    A clear change may be the start of a movement, so the frame after it passes too.
     """
 
     def __init__(self) -> None:
         self._passed: Glance | None = None
-        self._reason, self._time = Change.NONE, 0.0
+        self._moving, self._time = False, 0.0
 
     def passes(self, glance: Glance, time: float | None, hurried: bool = False) -> bool:
         """Images without a `time` may be separate photos of like things, so any change passes at once."""
         change = glance.change_from(self._passed) if self._passed else Change.CLEAR
         wait = _SECONDS_PER_HURRIED_LOOK if hurried else _SECONDS_PER_LOOK
         due = time is None or abs(time - self._time) >= wait
-        changes = {change, self._reason}
-        if Change.CLEAR not in changes and (changes == {Change.NONE} or not due):
+        if not (self._moving or change is Change.CLEAR or (change is Change.SLIGHT and due)):
             return False
-        self._passed, self._reason, self._time = glance, change, time or 0
+        self._passed, self._moving, self._time = glance, change is Change.CLEAR, time or 0
         return True
 
 
