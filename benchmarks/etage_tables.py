@@ -26,6 +26,7 @@ PAPER_ROW = {
     "ETAGE without its gradient gate": ("etage", {"preset": "code", "max_gradient": None, "gradient_ratio": 0}),
     "Tent": ("tent", {"preset": "etage"}),
     "DeYO": ("deyo", {"preset": "etage"}),
+    "ETAGE with our defaults": ("etage", {}),
 }
 NOISE, CLEAN, TWO_CLASSES = Treatment("gaussian_noise", 5), Treatment(), ("dog", "ship")
 STREAMS = [
