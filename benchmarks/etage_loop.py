@@ -1,6 +1,6 @@
-"""Run ETAGE over some pixels, as a literal loop in `fp32` or `bf16`, or as `ours`. Called by speed.py.
+"""Run ETAGE over some pixels, as a `literal` loop or as `ours`, in `fp32` or `bf16`. Called by speed.py.
 
-python benchmarks/etage_loop.py MODEL CLASSES DEVICE PIXELS.npy SIDE OUT.npz
+python benchmarks/etage_loop.py MODEL CLASSES DEVICE PIXELS.npy SIDE PRECISION OUT.npz
 """
 
 import functools
@@ -52,17 +52,18 @@ def ours(classifier, pixels):
 
 
 if __name__ == "__main__":
-    model, classes, device, pixel_file, side, output = sys.argv[1:]
+    model, classes, device, pixel_file, side, precision, output = sys.argv[1:]
     pixels = np.load(pixel_file)
     if side == "ours":
         options = {"preset": "paper", "learning_rate": RATE, "max_gradient": MAX_GRADIENT}
-        classifier = Classifier(classes.split(","), model, "etage", device=device, options=options, batch_size=BATCH)
+        settings = {"device": device, "precision": precision, "options": options, "batch_size": BATCH}
+        classifier = Classifier(classes.split(","), model, "etage", **settings)
         run = functools.partial(ours, classifier, pixels)
     else:
         checkpoint = resolve(model)
         head = class_head(checkpoint, check_classes(classes.split(",")), check_templates(None))
         tower = PixelTower(checkpoint.network.visual, checkpoint.preprocessing).to(device)
-        run = functools.partial(literal, tower, head, device, pixels, side == "bf16")
+        run = functools.partial(literal, tower, head, device, pixels, precision == "bf16")
     start = time.perf_counter()
     labels, kept = run()
     np.savez(output, ms=1000 * (time.perf_counter() - start) / len(pixels), labels=labels, kept=kept)

@@ -4,16 +4,12 @@ python benchmarks/folder_tables.py labels REAL [--plot docs/labels.png]
 python benchmarks/folder_tables.py shapes REAL
 python benchmarks/folder_tables.py teacher REAL
 python benchmarks/folder_tables.py shifted FEATURES
-python benchmarks/folder_tables.py cost
 
 REAL holds KIND.NAME.npz for each set, and peers.csv. FEATURES holds MODEL.DATASET.CORRUPTION.npz.
 """
 
 import argparse
 import csv
-import tempfile
-import time
-import tracemalloc
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -211,57 +207,13 @@ def shifted(directory):
     print_sets(["Frozen", "0", "20", "50", "Few classes: frozen", "Few classes: 0"], scores)
 
 
-def synthetic(path, images, classes, width=512):
-    """A memory map of features that lie round their classes' texts, with the labels and the head."""
-    random = np.random.default_rng(0)
-    weights = normalise(random.standard_normal((classes, width), np.float32))
-    labels = random.integers(classes, size=images)
-    features = np.lib.format.open_memmap(path, "w+", np.float16, (images, width))
-    for start in range(0, images, BLOCK):
-        centres = weights[labels[start : start + BLOCK]]
-        features[start : start + BLOCK] = normalise(4 * centres + random.standard_normal(centres.shape, np.float32))
-    features.flush()
-    return np.load(path, mmap_mode="r"), labels, Head(weights, scale=30)
-
-
-def answer_all(model, images):
-    for start in range(0, images, BLOCK):
-        model.logits(start, start + BLOCK)
-
-
-def cost():
-    """CPU seconds, which equal the wall time if NumPy has one thread. Memory leaves out the mapped features."""
-    rows = []
-    for images in (1000, 10_000, 100_000):
-        for classes in (10, 1000):
-            with tempfile.TemporaryDirectory() as directory:
-                features, labels, head = synthetic(Path(directory) / "features.npy", images, classes)
-                tracemalloc.start()
-                started = time.process_time()
-                model = FolderModel(features, head)
-                answer_all(model, images)
-                first = time.process_time() - started
-
-                taught = model.suggest(10)
-                started = time.process_time()
-                model.set_examples(features[taught], labels[taught], taught)
-                answer_all(model, images)
-                model.suggest(10)
-                again = time.process_time() - started
-                peak = tracemalloc.get_traced_memory()[1] / 1e6
-                tracemalloc.stop()
-            rows.append([f"{images:,}", f"{classes:,}", f"{first:.2f}", f"{again:.2f}", f"{peak:.0f}"])
-    print_table(["Images", "Classes", "Second pass (s)", "After ten labels (s)", "Peak memory (MB)"], rows)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    for function in (labels, shapes, teacher, shifted, cost):
+    for function in (labels, shapes, teacher, shifted):
         command = commands.add_parser(function.__name__)
         command.set_defaults(function=function)
-        if function is not cost:
-            command.add_argument("directory", type=Path)
+        command.add_argument("directory", type=Path)
         if function is labels:
             command.add_argument("--plot", type=Path)
     arguments = vars(parser.parse_args())

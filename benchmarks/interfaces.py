@@ -8,7 +8,6 @@ import itertools
 import re
 import shutil
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,24 +22,6 @@ from acclimate.storage import cache_folder
 from acclimate.types import Head, normalise
 
 CLIENTS = 8
-PROFILE = """
-import sys, numpy as np
-from acclimate.encoders import open_encoder
-from acclimate.encoders.openvino.conversion import Conversion
-from acclimate.models.openvino.runtime import core
-from acclimate.models.checkpoint import resolve
-checkpoint = resolve(sys.argv[1])
-precision = open_encoder(checkpoint, device="cpu").precision
-for name in (precision, "fp32"):
-    conversion = Conversion(checkpoint, name)
-    open_encoder(checkpoint, name, "cpu")
-    fidelity = conversion.known_fidelity()
-    request = core().import_model(conversion.blob.read_bytes(), "CPU", {"PERF_COUNT": True}).create_infer_request()
-    pixels = np.zeros((8, checkpoint.preprocessing.size, checkpoint.preprocessing.size, 3), np.uint8)
-    milliseconds = min((request.infer(pixels), request.latency)[1] for _ in range(4))
-    kernels = {layer.exec_type for layer in request.profiling_info if layer.node_type == "Convolution"}
-    print(f"| {name} | {milliseconds / 8:.1f} ms | {fidelity} | {', '.join(sorted(kernels))} |")
-"""
 
 
 def print_row(name, *milliseconds):
@@ -48,7 +29,7 @@ def print_row(name, *milliseconds):
 
 
 class Interfaces(Harness):
-    parts = ("methods", "gradients", "inputs", "images", "many_classes", "head", "start", "avx2", "ray")
+    parts = ("methods", "gradients", "inputs", "images", "many_classes", "head", "ray")
 
     def in_python(self, classifier, images):
         list(classifier.predict_many(self.files[:8], learn=False))
@@ -174,20 +155,6 @@ class Interfaces(Harness):
 
         show("Text head for 1,000 classes, against open_clip's builder", "s", seconds_each(stock, [names]), ours(1_000))
         print(f"| Text head for 100 and 10,000 classes | {ours(100):.2f} s | {ours(10_000):.1f} s |")
-
-    def start(self):
-        imports, usage = [sys.executable, "-c", "import typer, numpy"], [*ACCLIMATE, "--help"]
-        times = np.median([[command(*words)[0] for words in (imports, usage)] for _ in range(9)], axis=0)
-        show("`--help` against importing Typer and NumPy", "ms", *1000 * times)
-        (cache := self.work / "cache").mkdir()
-        (cache / "models").symlink_to(cache_folder() / "models")
-        one = *ACCLIMATE, "classify", self.files[0], *self.settings
-        show("One image, cold against warm cache", "s", *(command(*one, ACCLIMATE_CACHE=str(cache))[0] for _ in "cw"))
-
-    def avx2(self):
-        """The default precision and float32 with OpenVINO held to AVX2, and the kernels that its profile names."""
-        limits = "OV_CPU_MAX_ISA=AVX2", "ONEDNN_MAX_CPU_ISA=AVX2", f"ACCLIMATE_CACHE={self.work / 'avx2'}"
-        subprocess.run(["env", *limits, sys.executable, "-c", PROFILE, self.model], check=True)
 
     def ray(self):
         """Four shards and one image, so that the cost of starting can be told from the cost per image."""

@@ -1,18 +1,17 @@
 """Measure `watch` on real clips, and the drift detector on streams of real images.
 
-python benchmarks/live.py caltech101-test rtsp still month --clips bottle-detection.mp4 car-detection.mp4
+python benchmarks/live.py caltech101-test rtsp month --clips bottle-detection.mp4 car-detection.mp4
 python benchmarks/live.py cifar10-test drift
 
 `rtsp` needs mediamtx.
 """
 
 import json
-import subprocess
 import time
 
 import numpy as np
 import psutil
-from harness import ACCLIMATE, Harness, show
+from harness import Harness
 from PIL import Image
 
 from acclimate import Classifier
@@ -33,7 +32,7 @@ def frame_rows(lines):
 
 
 class Live(Harness):
-    parts = ("rtsp", "still", "month", "drift")
+    parts = ("rtsp", "month", "drift")
 
     def rtsp(self):
         """Each clip is sent at 30 frames a second, by a server on the same two cores."""
@@ -62,17 +61,6 @@ class Live(Harness):
                 f"{np.percentile(ages, 99):.0f} ms |",
                 flush=True,
             )
-
-    def still(self):
-        for clip in self.clips:
-            runs, seconds = [], []
-            for extra in (["--every-frame"], []):
-                start, words = time.perf_counter(), [*ACCLIMATE, "watch", clip, *self.runtime, *SCENES, *extra]
-                runs.append(frame_rows(subprocess.run(words, capture_output=True, check=True).stdout.splitlines()))
-                seconds.append(time.perf_counter() - start)
-            same = np.mean([every["label"] == gated["label"] for every, gated in zip(*runs, strict=True)])
-            reused = np.mean([row["status"] == "reused" for row in runs[1]])
-            show(f"{clip.name}: {len(runs[1])} frames, {reused:.0%} reused, same label on {same:.1%}", "s", *seconds)
 
     def month(self):
         monitor = Monitor(Classifier(self.classes, self.tiny_model()))

@@ -17,7 +17,7 @@ from plain_loop import ListTda, PlainLoop
 
 from acclimate.encoders import open_encoder
 from acclimate.encoders.torch.encoder import PixelTower
-from acclimate.imaging.corruptions import CORRUPTIONS, corrupt
+from acclimate.imaging.corruptions import corrupt
 from acclimate.imaging.filters import describe
 from acclimate.methods import create
 from acclimate.models.checkpoint import resolve
@@ -27,7 +27,7 @@ from acclimate.types import normalise
 
 
 class Speed(Harness):
-    parts = ("folder", "large", "latency", "encoder", "caches", "auto", "corruptions", "evaluation", "gradients")
+    parts = ("folder", "large", "latency", "encoder", "caches", "auto", "evaluation", "gradients")
 
     @functools.cached_property
     def tda(self):
@@ -114,14 +114,14 @@ class Speed(Harness):
         noisy = (corrupt(Image.open(f).convert("RGB"), "gaussian_noise", 5, 0, preprocessing) for f in self.files[:128])
         np.save(pixels := self.work / "pixels.npy", np.stack([preprocessing.pixels(image) for image in noisy]))
         script = sys.executable, HERE / "etage_loop.py", self.model, ",".join(self.classes), self.device, pixels
-        sides = ["fp32", "ours", *["bf16"] * ("bf16" in cpu_precisions() or self.device != "cpu")]
-        peaks = {side: command(*script, side, self.work / f"{side}.npz")[1] for side in sides}
-        runs = {side: np.load(self.work / f"{side}.npz") for side in sides}
-        for side in set(sides) - {"ours"}:
-            show(f"`etage` against the literal loop in {side}, per image", "ms", runs[side]["ms"], runs["ours"]["ms"])
-            show(f"`etage` against the literal loop in {side}, peak memory", "MiB", peaks[side], peaks["ours"])
-            same = (runs[side]["labels"] == runs["ours"]["labels"]).mean()
-            print(f"| Images past all gates; same label {same:.0%} | {runs[side]['kept']} | {runs['ours']['kept']} | |")
+        has_bfloat16 = "bf16" in cpu_precisions() or self.device != "cpu"
+        for precision in ("fp32", "bf16") if has_bfloat16 else ("fp32",):
+            peaks = [command(*script, side, precision, self.work / side)[1] for side in ("literal", "ours")]
+            literal, ours = (np.load(self.work / f"{side}.npz") for side in ("literal", "ours"))
+            show(f"`etage` in {precision}, per image", "ms", literal["ms"], ours["ms"])
+            show(f"`etage` in {precision}, peak memory", "MiB", *peaks)
+            same = (literal["labels"] == ours["labels"]).mean()
+            print(f"| Images past all gates; same label {same:.0%} | {literal['kept']} | {ours['kept']} | |")
 
     def auto(self):
         """2,000 noisy photos, which need the costliest filter. The two methods take turns every 200."""
@@ -136,22 +136,6 @@ class Speed(Harness):
         head, features = (normalise(generator.standard_normal((count, 512), np.float32)) for count in (1000, 4000))
         times = [1000 * seconds_each(create(name, head).step, features[:, None]) for name in ("frozen", "auto")]
         show("Its later stages against the head alone, at 1,000 classes", "ms", *times)
-
-    def corruptions(self):
-        encoder = self.tda.encoder
-        images = [Image.open(file).convert("RGB") for file in self.files[:16]]
-        pixels = np.stack([encoder.preprocessing.pixels(image) for image in images])
-        costs = {
-            (name, severity): seconds_each(
-                lambda image, name=name, severity=severity: corrupt(image, name, severity, 0, encoder.preprocessing),
-                images,
-            )
-            for name in CORRUPTIONS
-            for severity in (1, 3, 5)
-        }
-        worst = max(costs, key=costs.get)
-        encoding = self.in_turns(lambda: seconds_each(encoder.encode, [pixels]) / len(pixels))[0]
-        show(f"Encoding against the slowest corruption {worst}", "ms", 1000 * encoding, 1000 * costs[worst])
 
     def evaluation(self):
         """The grid starts with no cached features, so it includes its own pass of the encoder."""

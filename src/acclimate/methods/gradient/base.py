@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acclimate.methods.gradient.batch import CHUNK, Batch
+from acclimate.methods.gradient.batch import Batch
 from acclimate.methods.gradient.guard import Guard, has_leapt
 from acclimate.methods.gradient.network import Network
 from acclimate.methods.options import Configurable
@@ -127,7 +127,8 @@ class GradientMethod(Configurable, ABC):
 
     @torch.no_grad()
     def _logits(self, inputs: Tensor) -> Tensor:
-        return torch.cat([self.network(self.network.prepare(chunk)) for chunk in inputs.split(CHUNK)])
+        chunks = inputs.split(self.network.images_per_pass)
+        return torch.cat([self.network(self.network.prepare(chunk)) for chunk in chunks])
 
     def _source_logits(self, inputs: Tensor) -> Tensor:
         with self.network.as_source():

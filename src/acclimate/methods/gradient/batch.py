@@ -9,8 +9,6 @@ from torch.nn.functional import interpolate
 
 from acclimate.methods.gradient.network import Network
 
-CHUNK = 16  # Images per pass, which bounds the memory that a backward pass needs.
-
 
 def entropy(logits: Tensor) -> Tensor:
     return -(logits.softmax(1) * logits.log_softmax(1)).sum(1)
@@ -40,7 +38,7 @@ class Batch:
         if self.coupled and len(selection):
             yield places, self.network(inputs, batch_statistics=True)[selection]
         elif len(selection):
-            for chunk in places.split(CHUNK):
+            for chunk in places.split(self.network.images_per_pass):
                 yield chunk, self.network(inputs[selection[chunk]])
 
     def backward(self, selection: Tensor, weights: Tensor | None = None) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
 from acclimate.methods.gradient.base import AS_PUBLISHED, GradientMethod
-from acclimate.methods.gradient.batch import CHUNK, Batch
+from acclimate.methods.gradient.batch import Batch
 from acclimate.types import InputError
 
 
@@ -69,7 +69,7 @@ class Mint(GradientMethod):
     def _answer(self, inputs: Tensor) -> Tensor:
         whole = self.coupled and not self.update_size
         parts = []
-        for chunk in inputs.split(len(inputs) if whole else CHUNK):
+        for chunk in inputs.split(len(inputs) if whole else self.network.images_per_pass):
             logits = super()._answer(chunk)
             parts.append(self._against_class_means() if "adapted" in self.memory else logits)
         return torch.cat(parts)

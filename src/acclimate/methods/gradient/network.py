@@ -32,6 +32,8 @@ class Network:
         if not any(isinstance(layer, _NORMS) for layer in module.modules()) or not weights:
             raise InputError("The network has nothing to adapt. It needs LayerNorm, GroupNorm or BatchNorm layers.")
         self.device = weights[0].device
+        # It bounds the memory of a backward pass. More images are no faster on a CPU.
+        self.images_per_pass = 8 if self.device.type == "cpu" else 16
         self.dtype = dtype or min((weight.dtype for weight in weights), key=lambda kind: kind.itemsize)
         self._prepare = prepare
         shared = {id(weight): nn.Parameter(weight.detach(), requires_grad=False) for weight in weights}
