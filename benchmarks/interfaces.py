@@ -122,10 +122,13 @@ class Interfaces(Harness):
         for file, thumbnail in zip(self.files, thumbnails, strict=True):
             Image.open(file).resize((32, 32)).save(thumbnail)
         command(*ACCLIMATE, "classify", thumbnails[0], *settings)
-        for count in (1, 2_000, 20_000):
-            folder = self.folder_of(str(count), list(itertools.islice(itertools.cycle(thumbnails), count)))
-            seconds, peak = command(*ACCLIMATE, "classify", folder, *settings)
-            print(f"| {count:,} files, tiny model | {seconds:.1f} s | {peak:.0f} MiB |", flush=True)
+        files = list(itertools.islice(itertools.cycle(thumbnails), 1_000))
+        folders = [self.folder_of(f"part {number}", files) for number in range(100)]
+        print("| Files, with a tiny model | The default | `--stream` |")
+        for count in (10, 100):
+            runs = (command(*ACCLIMATE, "classify", *folders[:count], *settings, *mode) for mode in ([], ["--stream"]))
+            cells = " | ".join(f"{seconds:.1f} s, {peak:.0f} MiB" for seconds, peak in runs)
+            print(f"| {count * len(files):,} | {cells} |", flush=True)
 
     def many_classes(self):
         width = self.classifier().head.weights.shape[1]

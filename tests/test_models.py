@@ -13,6 +13,7 @@ from support import VIT, make_model
 from timm.data import ImageNetInfo, infer_imagenet_subset
 
 from acclimate import Classifier
+from acclimate.models import heads
 from acclimate.models.checkpoint import Checkpoint, resolve
 from acclimate.models.heads import build_head
 from acclimate.models.imagenet import imagenet_names, wordnet_ids
@@ -118,6 +119,24 @@ def test_names_in_another_script_need_english_descriptions(model, name):
 def test_accents_emoji_and_mixed_names_are_read(model):
     names = ["crème brûlée", "phở", "Straße", "🐈", "寿司 sushi", "β particle", "5 µm", "42"]
     assert Classifier(names, model).classes == tuple(names)
+
+
+def test_an_edited_list_encodes_only_what_changed(model, monkeypatch):
+    checkpoint, templates, built = resolve(model), ["an edited {}"], []
+    first = {"cat": ["cat"], "dog": ["dog"], "fox": ["fox"]}
+    edited = {"fox": ["fox"], "kitty": ["cat"], "dog": ["dog", "puppy"], "owl": ["owl"]}
+    shortened = {"owl": ["owl"], "fox": ["fox"]}
+
+    def build(checkpoint, classes, *arguments):
+        built.append(list(classes))
+        return build_head(checkpoint, classes, *arguments)
+
+    monkeypatch.setattr(heads, "build_head", build)
+    for classes, wording in ((first, templates), (edited, templates), (shortened, templates), (first, ["a new {}"])):
+        head, expected = heads.class_head(checkpoint, classes, wording), build_head(checkpoint, classes, wording)
+        np.testing.assert_allclose(head.weights, expected.weights, atol=1e-6)
+        assert head.settings == expected.settings
+    assert built == [["cat", "dog", "fox"], ["dog", "owl"], ["cat", "dog", "fox"]]
 
 
 def test_a_head_is_the_same_across_batches_passes_and_threads(model):

@@ -42,7 +42,7 @@ def class_head(
     if cached := read_cached(path):
         head = Head(cached.tensors["weights"], **cached.metadata)
     else:
-        head = _own_head(checkpoint) if checkpoint.own_classes else build_head(checkpoint, classes, templates, context)
+        head = _own_head(checkpoint) if checkpoint.own_classes else _edit_head(checkpoint, classes, templates, context)
         Stored("head", {"weights": head.weights}, head.settings).write(path)
     return _select(head, checkpoint, classes) if checkpoint.own_classes else head
 
@@ -57,11 +57,28 @@ def head_path(checkpoint: Checkpoint, classes: Classes, templates: Sequence[str]
     return checkpoint.cached("heads", f"{fingerprint(checkpoint.base_identity, asked, 'compact')}.safetensors")
 
 
+def _edit_head(checkpoint: Checkpoint, classes: Classes, templates: Sequence[str], context: Floats | None) -> Head:
+    """Most new lists are the last one with a few changes, so the rows of that one are kept and used again."""
+    path = head_path(checkpoint, {}, templates, context)
+    rows: dict[str, Floats] = {}
+    if last := read_cached(path):
+        rows.update(zip(last.metadata["keys"], last.tensors["weights"], strict=True))
+        settings = last.metadata["settings"]
+    if new := {label: texts for label, texts in classes.items() if fingerprint(texts) not in rows}:
+        built = build_head(checkpoint, new, templates, context)
+        rows.update(zip(map(fingerprint, new.values()), built.weights, strict=True))
+        settings = built.settings
+    keys = list(map(fingerprint, classes.values()))
+    weights = np.stack([rows[key] for key in keys])
+    Stored("rows", {"weights": weights}, {"keys": keys, "settings": settings}).write(path)
+    return Head(weights, **settings)
+
+
 def build_head(
     checkpoint: Checkpoint, classes: Classes, templates: Sequence[str], context: Floats | None = None
 ) -> Head:
     """A CLIP model's head, computed anew."""
-    logger.info("Building the text head for %s classes (once for this list)", f"{len(classes):,}")
+    logger.info("Building the text head (new classes: %s)", f"{len(classes):,}")
     if context is not None:
         templates = [context_template(len(context))]
     # Every prompt is checked before the slow part starts.
