@@ -30,12 +30,10 @@ PAPER_ROW = {
 }
 NOISE, CLEAN, TWO_CLASSES = Treatment("gaussian_noise", 5), Treatment(), ("dog", "ship")
 STREAMS = [
-    ("Fine-tuned, noise", True, NOISE, 2_432, None, {}),
-    ("Fine-tuned, noise, two classes", True, NOISE, 896, TWO_CLASSES, {}),
-    ("Fine-tuned, clean, two classes", True, CLEAN, 896, TWO_CLASSES, {}),
-    ("Zero-shot, noise", False, NOISE, 1_024, None, {}),
-    ("Zero-shot, clean, one class", False, CLEAN, 768, ("cat",), {}),
-    ("Fine-tuned, noise, with `preset=paper`", True, NOISE, 1_024, None, {"preset": "paper"}),
+    ("Fine-tuned, noise, two classes", True, NOISE, 896, TWO_CLASSES),
+    ("Fine-tuned, clean, two classes", True, CLEAN, 896, TWO_CLASSES),
+    ("Zero-shot, noise", False, NOISE, 1_024, None),
+    ("Zero-shot, clean, one class", False, CLEAN, 768, ("cat",)),
 ]
 
 
@@ -87,11 +85,11 @@ class Bench:
 def defaults(bench):
     print("\n| Source and stream | Images | Frozen | `etage` | Gain | Gain in the last quarter |")
     print("|---|--:|--:|--:|--:|--:|")
-    for name, tuned, treatment, count, classes, options in STREAMS:
+    for name, tuned, treatment, count, classes in STREAMS:
         stream = [(sample, treatment) for sample in bench.samples(count, classes)]
         weights = bench.fine_tuned() if tuned else []
         frozen = bench.play(f"{name}, frozen", stream, *FROZEN, weights)
-        adapted = bench.play(name, stream, "etage", options, weights)
+        adapted = bench.play(name, stream, "etage", {}, weights)
         gains = adapted - frozen
         accuracies = f"{frozen.mean():.1f} | {adapted.mean():.1f}"
         print(f"| {name} | {count:,} | {accuracies} | {gains.mean():+.1f} | {gains[-count // 4 :].mean():+.1f} |")

@@ -174,8 +174,8 @@ def test_etages_defaults_take_balanced_adam_steps_and_pull_back_to_the_source():
         nats, labels = entropy(logits), logits.argmax(1)
         norms = torch.autograd.grad(nats.sum(), images, retain_graph=True)[0].flatten(1).norm(dim=1)
         candidates = (nats < 0.5 * LN_C) & (literal.plpd(images, logits) > 0.2)
-        tally = 0.9 * tally + labels[candidates].bincount(minlength=5)
-        weights = 1 / (tally[labels] + tally.mean())
+        tally = 0.9 * tally + labels.bincount(minlength=5)
+        weights = 1 / (tally[labels] + 0.3 * tally.mean())
         literal.descend((weights / weights[candidates].mean() * nats)[candidates & (norms < 1)].mean())
         for name, weight in literal.weights.items():
             weight.data += 0.02 * (literal.source[name] - weight.data)

@@ -19,6 +19,7 @@ _AS_IN_ETAGE = AS_IN_ETAGE | _PLAIN_ENTROPY | {"optimiser": "sgd"}
 _PAPER = _AS_IN_ETAGE | {"max_gradient": 2.56}
 _RECENT_NORMS = 256
 _TALLY_KEPT = 0.9
+_LEAST_TALLY = 0.3  # Of the mean. It bounds the weight of a stray answer in a stream of few classes.
 
 
 @dataclass(eq=False, kw_only=True)
@@ -31,7 +32,7 @@ class Etage(ShapeGated):
     `max_entropy`, in nats, replaces `entropy_margin` when it is set.
 
     Noise sends many images to a few classes, and plain entropy sends more after them. So, outside the presets,
-    `balance` gives less weight to the classes that are selected most, and each update moves the parameters the
+    `balance` gives less weight to the classes that are answered most, and each update moves the parameters the
     share `pull` of the way back to the source, which bounds how far a long stream can take them.
     """
 
@@ -73,13 +74,13 @@ class Etage(ShapeGated):
             self.network.pull_to_source(self.pull)
 
     def _weights(self, batch: Batch, selection: Tensor) -> Tensor:
-        """Weights that average 1, and are lower for the classes that were lately selected most."""
-        labels = batch.logits[selection].argmax(1)
-        if not self.balance or not len(selection):
+        """Weights that average 1, and are lower for the classes that were lately answered most."""
+        if not self.balance:
             return torch.ones_like(batch.entropies[selection])
+        labels = batch.logits.argmax(1)
         tally = _TALLY_KEPT * self.memory.get("tally", 0) + labels.bincount(minlength=batch.classes)
         self.memory["tally"] = tally
-        weights = 1 / (tally[labels] + tally.mean())
+        weights = 1 / (tally[labels[selection]] + _LEAST_TALLY * tally.mean())
         return weights / weights.mean()
 
     def survey(self, images: ArrayLike) -> Tensors:
