@@ -17,7 +17,7 @@ from acclimate.datasets.benchmarks import open_dataset
 from acclimate.datasets.features import Treatment
 from acclimate.training import Source, train_encoder
 
-BATCH_SIZE, PER_SEVERITY, SEVERITIES = 128, 1_280, (1, 2, 3, 4, 5)
+BATCH_SIZE, PER_SEVERITY = 128, 1_280
 FROZEN = "tent", {"learning_rate": 0}
 """The gradient methods' own network, in their precision. It is never asked to learn."""
 PAPER_ROW = {
@@ -26,14 +26,15 @@ PAPER_ROW = {
     "ETAGE without its gradient gate": ("etage", {"preset": "code", "max_gradient": None, "gradient_ratio": 0}),
     "Tent": ("tent", {"preset": "etage"}),
     "DeYO": ("deyo", {"preset": "etage"}),
-    "ETAGE with our defaults": ("etage", {}),
 }
 NOISE, CLEAN, TWO_CLASSES = Treatment("gaussian_noise", 5), Treatment(), ("dog", "ship")
+RISING_NOISE = [Treatment("gaussian_noise", severity) for severity in (1, 2, 3, 4, 5)]
 STREAMS = [
-    ("Fine-tuned, noise, two classes", True, NOISE, 896, TWO_CLASSES),
-    ("Fine-tuned, clean, two classes", True, CLEAN, 896, TWO_CLASSES),
-    ("Zero-shot, noise", False, NOISE, 1_024, None),
-    ("Zero-shot, clean, one class", False, CLEAN, 768, ("cat",)),
+    ("Fine-tuned, noise at severities 1 to 5", True, RISING_NOISE, PER_SEVERITY, None),
+    ("Fine-tuned, noise, two classes", True, [NOISE], 896, TWO_CLASSES),
+    ("Fine-tuned, clean, two classes", True, [CLEAN], 896, TWO_CLASSES),
+    ("Zero-shot, noise", False, [NOISE], 1_024, None),
+    ("Zero-shot, clean, one class", False, [CLEAN], 768, ("cat",)),
 ]
 
 
@@ -54,13 +55,14 @@ class Bench:
             train_encoder(self.data / "cifar10-train", source, validation=0.04).save(path)
         return [path]
 
-    def samples(self, count, classes=None):
-        """The test images in one fixed order, which starts again when they run out."""
+    def stream(self, treatments, count, classes=None):
+        """The same `count` images under each treatment in turn. Their order is fixed, and repeats if they run out."""
         order = np.random.default_rng(0).permutation(len(self.dataset.samples))
         shuffled = [self.dataset.samples[index] for index in order]
         names = list(self.dataset.classes)
         chosen = [sample for sample in shuffled if classes is None or names[sample.label] in classes]
-        return list(itertools.islice(itertools.cycle(chosen), count))
+        samples = list(itertools.islice(itertools.cycle(chosen), count))
+        return [(sample, treatment) for treatment in treatments for sample in samples]
 
     def play(self, name, stream, method, options, weights):
         """100 for each right answer, and 0 for each wrong one. Progress is stored after each batch."""
@@ -85,24 +87,24 @@ class Bench:
 def defaults(bench):
     print("\n| Source and stream | Images | Frozen | `etage` | Gain | Gain in the last quarter |")
     print("|---|--:|--:|--:|--:|--:|")
-    for name, tuned, treatment, count, classes in STREAMS:
-        stream = [(sample, treatment) for sample in bench.samples(count, classes)]
+    for name, tuned, treatments, count, classes in STREAMS:
+        stream = bench.stream(treatments, count, classes)
         weights = bench.fine_tuned() if tuned else []
         frozen = bench.play(f"{name}, frozen", stream, *FROZEN, weights)
         adapted = bench.play(name, stream, "etage", {}, weights)
         gains = adapted - frozen
         accuracies = f"{frozen.mean():.1f} | {adapted.mean():.1f}"
-        print(f"| {name} | {count:,} | {accuracies} | {gains.mean():+.1f} | {gains[-count // 4 :].mean():+.1f} |")
+        last_quarter = np.array_split(gains, 4)[-1]
+        print(f"| {name} | {len(stream):,} | {accuracies} | {gains.mean():+.1f} | {last_quarter.mean():+.1f} |")
 
 
 def paper(bench):
     """As the authors' code reads CIFAR-10-C: the same images in the same order, at each severity in turn."""
-    samples = bench.samples(PER_SEVERITY)
-    stream = [(sample, Treatment("gaussian_noise", severity)) for severity in SEVERITIES for sample in samples]
+    stream = bench.stream(RISING_NOISE, PER_SEVERITY)
     print("\n| Severity | 1 | 2 | 3 | 4 | 5 | All |\n|---" + "|--:" * 6 + "|")
     for name, (method, options) in PAPER_ROW.items():
         right = bench.play(name, stream, method, options, bench.fine_tuned())
-        accuracies = [*right.reshape(len(SEVERITIES), -1).mean(axis=1), right.mean()]
+        accuracies = [*right.reshape(len(RISING_NOISE), -1).mean(axis=1), right.mean()]
         print(f"| {name} | {' | '.join(f'{accuracy:.1f}' for accuracy in accuracies)} |", flush=True)
 
 
