@@ -3,6 +3,7 @@
 import argparse
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -41,6 +42,10 @@ def use_own_cache(folder):
         (cache_folder() / kind).mkdir(parents=True, exist_ok=True)
         (folder / kind).symlink_to(cache_folder() / kind)
     os.environ["ACCLIMATE_CACHE"] = str(folder)
+
+
+def forget_features():
+    shutil.rmtree(cache_folder() / "features", ignore_errors=True)
 
 
 def seconds_each(work, items):

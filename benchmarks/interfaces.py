@@ -6,19 +6,17 @@ python benchmarks/interfaces.py caltech101-test
 import http.client
 import itertools
 import re
-import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from harness import ACCLIMATE, Harness, command, seconds_each, show
+from harness import ACCLIMATE, Harness, command, forget_features, seconds_each, show
 from PIL import Image
 
 from acclimate import Classifier
 from acclimate.models.checkpoint import resolve
 from acclimate.models.imagenet import imagenet_names
-from acclimate.storage import cache_folder
 from acclimate.types import Head, normalise
 
 CLIENTS = 8
@@ -39,7 +37,7 @@ class Interfaces(Harness):
 
     def on_command_line(self, *arguments):
         """By the rate in its summary, which leaves out the start of the process."""
-        shutil.rmtree(cache_folder() / "features", ignore_errors=True)
+        forget_features()
         words = *ACCLIMATE, "classify", *arguments, *self.settings, "-o", self.work / "out.csv"
         summary = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=True).stderr
         return 1000 / float(re.search(r"([\d.]+) images/s", summary)[1])
@@ -163,10 +161,13 @@ class Interfaces(Harness):
         """Four shards and one image, so that the cost of starting can be told from the cost per image."""
         one, many = self.folder_of("one", self.files[:1]), self.folder_of("many", self.every_file[:1_000])
         base = *ACCLIMATE, "classify", *self.settings, "--method=frozen", "-o", self.work / "out.csv"
-        first, whole = (
-            np.array([command(*base, folder, *extra)[0] for extra in ([], ["--ray=local", "--shard-size=250"])])
-            for folder in (one, many)
-        )
+
+        def seconds(*arguments):
+            forget_features()
+            return command(*base, *arguments)[0]
+
+        on_ray = "--ray=local", "--shard-size=250"
+        first, whole = (np.array([seconds(folder), seconds(folder, *on_ray)]) for folder in (one, many))
         show("One image, in one process against on Ray", "s", *first)
         show("Each further image", "ms", *1000 * (whole - first) / 999)
 

@@ -11,7 +11,7 @@ import sys
 
 import numpy as np
 import torch
-from harness import HERE, Harness, command, show
+from harness import HERE, Harness, command, forget_features, show
 from install import megabytes
 
 from acclimate.models.checkpoint import resolve
@@ -61,6 +61,7 @@ class Peers(Harness):
         def ours(folder, method):
             options = *self.settings, "--method", method, "--output", self.work / f"{method}.csv"
             (self.work / f"{method}.csv").unlink(missing_ok=True)
+            forget_features()
             return command(base / "bin" / "acclimate", "classify", folder, *options, PYTHONPATH="")
 
         def compare(folder):

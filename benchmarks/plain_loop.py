@@ -60,6 +60,7 @@ if __name__ == "__main__":
     model_folder, head_file, images, output = sys.argv[1:]
     loop = PlainLoop(model_folder, np.load(head_file))
     with open(output, "w", newline="") as file:
+        csv.writer(file).writerow(["source", "label", "confidence"])
         for path in sorted(Path(images).iterdir()):
             probabilities = loop.predict(path)
             csv.writer(file).writerow([path, int(probabilities.argmax()), float(probabilities.max())])

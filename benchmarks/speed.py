@@ -5,16 +5,18 @@ python benchmarks/speed.py caltech101-test folder --model RN50
 python benchmarks/speed.py cifar10-test latency gradients --device cuda
 """
 
+import csv
 import functools
 import sys
 import time
 
 import numpy as np
 import torch
-from harness import ACCLIMATE, HERE, Harness, command, seconds_each, show
+from harness import ACCLIMATE, HERE, Harness, command, forget_features, seconds_each, show
 from PIL import Image
 from plain_loop import ListTda, PlainLoop
 
+from acclimate import Classifier
 from acclimate.encoders import open_encoder
 from acclimate.encoders.torch.encoder import PixelTower
 from acclimate.imaging.corruptions import corrupt
@@ -22,8 +24,16 @@ from acclimate.imaging.filters import describe
 from acclimate.methods import create
 from acclimate.models.checkpoint import resolve
 from acclimate.models.openvino.runtime import core, cpu_precisions, ov
+from acclimate.storage import cache_folder
 from acclimate.training import Source, train_adapter
 from acclimate.types import normalise
+
+SAME_WORK = "--method=tda", "--framing=centre"
+
+
+def show_both(what, unit, plain, *ours):
+    cells = " | ".join(f"{figure:,.2f} {unit} ({plain / figure:.1f}x)" for figure in ours)
+    print(f"| {what} | {plain:,.2f} {unit} | {cells} |", flush=True)
 
 
 class Speed(Harness):
@@ -31,48 +41,67 @@ class Speed(Harness):
 
     @functools.cached_property
     def tda(self):
-        return self.classifier("tda")
+        """The plain loop's own work."""
+        return Classifier(self.classes, self.model, "tda", device=self.device, framing="centre")
 
     @functools.cached_property
     def model_folder(self):
         return resolve(self.model).weights.parent
 
-    def ours(self, folder):
-        return command(*ACCLIMATE, "classify", folder, *self.settings, "--method=tda", "-o", self.work / "out.csv")
+    def ours(self, folder, *options):
+        forget_features()
+        words = "classify", folder, *self.runtime, *self.class_list, *options, "-o", self.work / "out.csv"
+        return command(*ACCLIMATE, *words)
 
     def plain(self, folder):
         np.save(self.work / "head.npy", self.tda.head.weights)
         files = self.work / "head.npy", folder, self.work / "out.csv"
         return command(sys.executable, HERE / "plain_loop.py", self.model_folder, *files)
 
+    def accuracy(self, files):
+        """Of the last run. The plain loop writes a class's number."""
+        with (self.work / "out.csv").open() as table:
+            labels = [row["label"] for row in csv.DictReader(table)]
+        names = [self.classes[int(label)] if label.isdigit() else label for label in labels]
+        return 100 * np.mean([name == file.parent.name for name, file in zip(names, files, strict=True)])
+
     def compare_folders(self, what, files):
         """A rate is the difference between a run on the folder and a run on its first image."""
         one, many = self.folder_of(f"{what} one", files[:1]), self.folder_of(what, files)
-        first, whole = self.in_turns(
-            lambda: self.plain(one), lambda: self.ours(one), lambda: self.plain(many), lambda: self.ours(many)
-        ).reshape(2, 2, 2)
-        show(f"{what} to CSV, per image", "ms", *1000 * (whole - first)[:, 0] / (len(files) - 1))
-        show(f"{what}, {len(files)} images, whole command", "s", *whole[:, 0])
-        show(f"{what}, peak memory", "MiB", *whole[:, 1])
-        show(f"{what}, start to first answer", "s", *first[:, 0])
+
+        def measure(run, *options):
+            first, _ = run(one, *options)
+            whole, peak = run(many, *options)
+            return 1000 * (whole - first) / (len(files) - 1), first, peak, self.accuracy(files)
+
+        self.ours(one)  # Fills the cache.
+        each, first, peak, accuracy = self.in_turns(
+            lambda: measure(self.plain), lambda: measure(self.ours, *SAME_WORK), lambda: measure(self.ours)
+        ).T
+        print(f"| {what} | Plain loop | `tda`, central square | Defaults |")
+        show_both("To CSV, per image", "ms", *each)
+        show_both("Start to first answer", "s", *first)
+        show_both("Peak memory", "MiB", *peak)
+        print(f"| Accuracy | {' | '.join(f'{percent:.1f}%' for percent in accuracy)} |")
 
     def folder(self):
         self.compare_folders("Folder", self.files)
 
     def large(self):
-        photos = [self.work / f"large{index}.jpg" for index in range(8)]
-        for image, path in zip(self.large_photos(8), photos, strict=True):
+        photos = [self.work / file.parent.name / f"{index}.jpg" for index, file in enumerate(self.files[:64])]
+        for image, path in zip(self.large_photos(64), photos, strict=True):
+            path.parent.mkdir(exist_ok=True)
             image.save(path, quality=92)
-        self.compare_folders("12-megapixel JPEGs", photos * 8)
+        self.compare_folders("12-megapixel JPEGs", photos)
 
     def latency(self):
-        contenders = PlainLoop(self.model_folder, self.tda.head.weights, self.device), self.tda
+        contenders = PlainLoop(self.model_folder, self.tda.head.weights, self.device), self.tda, self.classifier()
 
         def median(contender):
             time.sleep(0.5)  # Lets the other's threads fall asleep.
             return 1000 * np.median([seconds_each(contender.predict, [file]) for file in self.files[:40]])
 
-        show("One image at a time", "ms", *self.in_turns(*(lambda c=c: median(c) for c in contenders)))
+        show_both("One image at a time", "ms", *self.in_turns(*(lambda c=c: median(c) for c in contenders)))
 
     def encoder(self):
         checkpoint = resolve(self.model)
@@ -82,7 +111,7 @@ class Speed(Harness):
         stock = core().compile_model(ov.convert_model(tower, example_input=floats, input=list(floats.shape)), "CPU")
         cosine = (normalise(stock(floats.numpy())[0]) * encoder.encode(pixels)).sum(axis=1).mean()
         times = self.in_turns(
-            lambda: seconds_each(stock, [floats.numpy()] * 2), lambda: seconds_each(encoder.encode, [pixels] * 2)
+            lambda: seconds_each(stock, [floats.numpy()] * 8), lambda: seconds_each(encoder.encode, [pixels] * 8)
         )
         hint = stock.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         show(f"{encoder} at batch 8 against stock OpenVINO ({hint}), cosine {cosine:.4f}", "ms", *1000 * times / 8)
@@ -139,8 +168,6 @@ class Speed(Harness):
 
     def evaluation(self):
         """The grid starts with no cached features, so it includes its own pass of the encoder."""
-        from acclimate.storage import cache_folder
-
         adapter, cache = self.work / "adapter", self.work / "tip"
         for kind, file, share in (("adapter", adapter, "--fraction=0.05"), ("tip-adapter", cache, "--shots=1")):
             command(

@@ -5,15 +5,12 @@ python benchmarks/teaching.py caltech101-test video --clips bottle-detection.mp4
 """
 
 import csv
-import shutil
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
-from harness import ACCLIMATE, Harness, command, seconds_each, show
-
-from acclimate.storage import cache_folder
+from harness import ACCLIMATE, Harness, command, forget_features, seconds_each, show
 
 # In a process of its own, with the encoder loaded, for its peak memory. Each class is a cluster round its text.
 SECOND_PASS = """
@@ -50,7 +47,7 @@ class Teaching(Harness):
     def classify(self, source, *arguments, again=False):
         """Seconds for the whole command, and its rows. Unless it is run `again`, no features are cached."""
         if not again:
-            shutil.rmtree(cache_folder() / "features", ignore_errors=True)
+            forget_features()
         output = self.work / "out.csv"
         seconds, _ = command(*ACCLIMATE, "classify", source, *self.settings, *arguments, "-o", output)
         return seconds, list(csv.DictReader(output.open()))
