@@ -256,7 +256,7 @@ def sound(data, count=200):
             classifier.predict(image)
         return [folder.name, f"{encodes / len(paths):.2f}", str(classifier.method.activity()["filter changes"])]
 
-    folders = (folder for folder in sorted(data.iterdir()) if not folder.name.endswith("-train"))
+    folders = (folder for folder in sorted(data.glob("*/")) if not folder.name.endswith("-train"))
     print_table(["Set", "Encodes per image", "Filter changes"], map(row, folders))
 
 

@@ -159,6 +159,9 @@ def odd_folders(whole):
     if classes < 15:
         weights = normalise(normalise(whole.weights.mean(axis=0)) + 0.01 * random.normal(size=whole.weights.shape))
         yield "Names that say nothing", replace(whole, weights=weights.astype(np.float32)).sample()
+    for _ in range(3 if 4 <= classes < 15 else 0):
+        present = random.permutation(classes)[: classes // 2]
+        yield "Half of the classes present", whole[np.isin(whole.labels, present)].sample(600)
 
 
 def shapes(directory):

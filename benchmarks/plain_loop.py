@@ -1,6 +1,6 @@
 """The baseline: open_clip in float32 (float16 on a GPU) with list-based TDA caches, one image at a time.
 
-    python benchmarks/plain_loop.py MODEL_FOLDER HEAD.npy IMAGE_FOLDER OUT.csv
+    python benchmarks/plain_loop.py MODEL_FOLDER HEAD.npy IMAGE_FOLDER OUT.csv DEVICE
 
 It is handed a finished text head and a local model, so its start-up is quicker than most users' would be.
 """
@@ -57,8 +57,8 @@ class PlainLoop:
 
 
 if __name__ == "__main__":
-    model_folder, head_file, images, output = sys.argv[1:]
-    loop = PlainLoop(model_folder, np.load(head_file))
+    model_folder, head_file, images, output, device = sys.argv[1:]
+    loop = PlainLoop(model_folder, np.load(head_file), device)
     with open(output, "w", newline="") as file:
         csv.writer(file).writerow(["source", "label", "confidence"])
         for path in sorted(Path(images).iterdir()):

@@ -56,7 +56,7 @@ class Speed(Harness):
     def plain(self, folder):
         np.save(self.work / "head.npy", self.tda.head.weights)
         files = self.work / "head.npy", folder, self.work / "out.csv"
-        return command(sys.executable, HERE / "plain_loop.py", self.model_folder, *files)
+        return command(sys.executable, HERE / "plain_loop.py", self.model_folder, *files, self.device)
 
     def accuracy(self, files):
         """Of the last run. The plain loop writes a class's number."""

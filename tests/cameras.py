@@ -18,6 +18,9 @@ import numpy as np
 
 LOGIN = "viewer", "s3cr@t-word"
 
+# Model-labelled, in seconds: when each car of the clip appears, is half in view, and has gone.
+CARS = [(4.3, 5.0, 8.3), (14.4, 15.25, 18.7), (25.3, 25.85, 27.6)]
+
 
 def write_video(
     path, frames, rate=30, codec="libx264", pixels="yuv420p", rotation=0, mirror=False, colours=None, **options

@@ -182,6 +182,16 @@ def test_without_clear_evidence_there_is_no_filter(strengths, still):
     assert (method.plan()[0], list(method.events)) == (NO_FILTER, [])
 
 
+@pytest.mark.parametrize(("chain", "chosen"), [(LEVELS, NO_FILTER), (DENOISE, DENOISE)], ids=["levels", "denoise"])
+def test_one_scene_is_no_evidence_against_a_natural_look(chain, chosen):
+    method = create("auto", HEAD)
+    for seed in range(200):
+        # Too unlike each other to be repeats.
+        versions = [world([0], signal=0.4 if tried & chain else 0.1, seed=seed, noise=0.022) for tried in method.plan()]
+        method.compare(np.concatenate(versions))
+    assert method.plan()[0] == chosen
+
+
 def test_a_filter_comes_and_goes_with_its_fault_and_each_change_empties_the_memory():
     method = create("auto", HEAD)
     assert choose(method, lambda chain: 0.2, ROUND + SHORTEST_REST) == ROUND + SHORTEST_REST

@@ -7,7 +7,7 @@ import pytest
 from acclimate.teaching import clusters, distillation, folder, geometry
 from acclimate.teaching.coverage import cover
 from acclimate.teaching.folder import FolderModel
-from acclimate.teaching.weighing import agreement
+from acclimate.teaching.weighing import agreement, monotony
 from acclimate.types import Head, InputError, normalise, softmax
 
 WIDTH = 64
@@ -272,6 +272,13 @@ def test_a_folder_of_one_picture_many_times_keeps_the_heads_answer(classes):
     assert np.isfinite(model.logits(0, 30)).all()
     assert set(answers(model)) == {head.logits(features[0]).argmax()}
     assert sorted(model.suggest(50)) == list(range(30))
+
+
+def test_a_folder_is_monotonous_where_most_classes_are_absent():
+    every, _, head = make([100] * 4, head_error=0, width=512)
+    one, _, _ = make([400, 0, 0, 0], width=512)
+    assert monotony(every, head) == 0
+    assert monotony(one, head) > 1
 
 
 def test_a_heads_bias_changes_nothing():

@@ -10,7 +10,7 @@ import numpy as np
 import open_clip
 import pytest
 import torch
-from cameras import write_video
+from cameras import CARS, write_video
 from PIL import Image
 from support import encoded, read_rows, serving
 
@@ -18,6 +18,7 @@ from acclimate import Classifier
 from acclimate.encoders import open_encoder
 from acclimate.imaging.photos import photo
 from acclimate.models.checkpoint import resolve
+from acclimate.sources.video import read_video
 
 pytestmark = pytest.mark.usefixtures("shared")
 
@@ -132,3 +133,18 @@ def test_a_reduced_jpeg_decode_keeps_the_features(pets):
         content = encoded(image.resize((image.width * scale, image.height * scale)), "JPEG", quality=90)
         reduced, full = pets.embed([content, Image.open(io.BytesIO(content))])
         assert reduced @ full >= 0.99, subject
+
+
+@pytest.mark.parametrize("sides", [0, 0.2], ids=["the whole view", "the lanes"])
+def test_a_plain_road_is_neither_mended_nor_shared_among_absent_classes(shared, sides):
+    frames = [(frame.time, frame.image()) for frame in read_video(str(shared / "data" / "car-detection.mp4"))]
+    images = [image.crop((sides * image.width, 0, (1 - sides) * image.width, image.height)) for _, image in frames]
+    truth = [int(not any(car[0] <= time <= car[-1] for car in CARS)) for time, _ in frames]
+    classes = ["a car", "an empty road", "a person", "a bicycle"]
+
+    def accuracy(predictions):
+        return np.mean([prediction.index == label for prediction, label in zip(predictions, truth, strict=True)])
+
+    frozen = accuracy(Classifier(classes, method="frozen").predict_many(images))
+    assert accuracy(Classifier(classes).predict_many(images)) > frozen - 0.06
+    assert accuracy(Classifier(classes).collect(images)) > frozen - 0.06

@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from cameras import CARS
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,8 +13,6 @@ from acclimate.sources.video import read_video
 from acclimate.types import Prediction
 
 CLASSES = "road", "car", "van", "bus"
-# Model-labelled, in seconds: when each car of the clip appears, is half in view, and has gone.
-CARS = [(4.3, 5.0, 8.3), (14.4, 15.25, 18.7), (25.3, 25.85, 27.6)]
 
 
 def answer(*probabilities):

@@ -18,7 +18,7 @@ DISCRIMINANT = 0.27
 # What `balance` moves between. At 0, a class that the head seldom names is rare. At 1, the head is biased against it.
 VOTE_IF_UNEVEN = 0.27
 VOTE_IF_EVEN = 0.14
-SIZE_IF_UNEVEN = 0.17
+SIZE_IF_UNEVEN = 0.12
 SIZE_IF_EVEN = -0.3
 BIAS_KEPT = 0.54
 SPREAD_LEVELLED = 0.6

@@ -10,7 +10,7 @@ from acclimate.teaching.clusters import Clusters, Images, Labelled, Moments
 from acclimate.teaching.coverage import cover
 from acclimate.teaching.distillation import Distillation
 from acclimate.teaching.geometry import BLOCK, Fingerprints, Geometry, find, fingerprints, neighbours
-from acclimate.teaching.weighing import Balance, trust_in_head
+from acclimate.teaching.weighing import Balance, monotony, trust_in_head
 from acclimate.types import Floats, Head, InputError, Integers, require_range, softmax
 
 SAMPLE = 2048
@@ -190,7 +190,8 @@ class FolderModel:
     @cached_property
     def _balance(self) -> Balance:
         nothing = np.empty(0, int)
-        return Balance(self._sample, self._summarise(nothing, nothing), self._geometry.level)
+        sameness = monotony(self._read(self._sample_rows), self._head)
+        return Balance(self._sample, self._summarise(nothing, nothing), self._geometry.level, sameness)
 
     @cached_property
     def _labelled(self) -> Labelled:

@@ -65,7 +65,7 @@ class Correction:
         self._centre = features.mean(axis=0)
         centred = features - self._centre
         self._directions, self._damping = _large_directions(centred)
-        spreads = _spreads(centred, head)
+        spreads = class_spreads(centred, head)
         self._variety, self._log_spreads = _variety(spreads, *features.shape), np.log(spreads / spreads.mean())
         self._experience = count / (count + NEIGHBOURS)
 
@@ -150,7 +150,7 @@ def _large_directions(centred: Floats) -> tuple[Floats, Floats]:
     return directions @ rotation, 1 - (1 + shares / LARGE_VARIANCE) ** -WHITENING
 
 
-def _spreads(centred: Floats, head: Head) -> Floats:
+def class_spreads(centred: Floats, head: Head) -> Floats:
     """For each class, the share of the features' variance that lies along its direction."""
     class_directions = head.weights - head.weights.mean(axis=0)
     along_each = np.square(centred @ class_directions.T).sum(axis=0)

@@ -31,6 +31,8 @@ _OFFERED = np.array([step.offered for step in FILTERS.values()])
 # A natural look can be the subject, and mending it raises the margin a little without making answers more right.
 _NATURAL = np.array([step.natural for step in FILTERS.values()])
 _WORTHWHILE = np.where(_NATURAL, 0.1, 0.0)
+# On one plain scene, such as an empty road, it brings out marks that the model is wrongly sure of in every frame.
+_ONE_SCENE = 0.95  # The mean cosine between the mended frames.
 
 
 @dataclass(frozen=True)
@@ -41,26 +43,38 @@ class Verdict:
     hopeful: NDArray[np.bool_]
 
 
-def weigh(chain: int, margins: Floats, gains: Floats, tried: NDArray[np.bool_], last: bool) -> Verdict:
+def weigh(chain: int, margins: Floats, gains: Floats, mended: Floats, tried: NDArray[np.bool_], last: bool) -> Verdict:
     """Judge a trial by the chain's `margins`, (frames,), and its rivals' `gains` over them, (frames, filters).
 
+    `mended`, (filters, d), sums each rival's features over the frames that it changed.
     When no more frames will come (`last`), a filter that probably mends a sure fault is better than none.
     """
     in_use = (chain & _BITS) > 0
-    changed = (np.abs(gains) > _NO_CHANGE).mean(axis=0)
+    changed = _changed(gains).mean(axis=0)
     relative = gains / max(float(margins.mean()), _NO_CHANGE)
     surplus = relative.mean(axis=0) - np.where(in_use, -_WORTHWHILE, _WORTHWHILE)
     error = np.maximum(relative.std(axis=0), _LEAST_SPREAD) / np.sqrt(len(margins))
 
     contending = tried & (changed >= _USUALLY)
     proof = np.where(last & ~in_use & ~_NATURAL, _LIKELY, _CLEAR)
-    winning = contending & (surplus > proof * error)
+    unproven = _NATURAL & ~in_use & (_likeness(mended, _changed(gains).sum(axis=0)) > _ONE_SCENE)
+    winning = contending & ~unproven & (surplus > proof * error)
     idle = tried & in_use & (changed == 0)
     if len(margins) >= _FEWEST_FRAMES:
         if winning.any():
             chain ^= int(_BITS[np.where(winning, surplus, 0).argmax()])
         chain &= ~int(_BITS[idle].sum())
     return Verdict(chain, contending & (surplus + _LIKELY * error > 0))
+
+
+def _changed(gains: Floats) -> NDArray[np.bool_]:
+    return np.abs(gains) > _NO_CHANGE
+
+
+def _likeness(sums: Floats, counts: Integers) -> Floats:
+    """The mean cosine between two of the unit vectors that make up each sum."""
+    likeness: Floats = (np.square(sums).sum(axis=1) - counts) / np.maximum(counts * (counts - 1), 1)
+    return likeness
 
 
 def margin(logits: Floats) -> Floats:
@@ -89,9 +103,12 @@ def choose_chain(features: Callable[[int], Floats], pictures: Sequence[Picture],
     margins = margin(head.logits(features(chain)))
     while untaken.any():
         gains = np.zeros((len(pictures), len(_BITS)), np.float32)
+        mended = np.zeros((len(_BITS), head.weights.shape[1]), np.float32)
         for index in np.flatnonzero(untaken):
-            gains[:, index] = margin(head.logits(features(chain | int(_BITS[index])))) - margins
-        added = weigh(chain, margins, gains, untaken, last=True).chain ^ chain
+            rival = features(chain | int(_BITS[index]))
+            gains[:, index] = margin(head.logits(rival)) - margins
+            mended[index] = _changed(gains[:, index]) @ rival
+        added = weigh(chain, margins, gains, mended, untaken, last=True).chain ^ chain
         if not added:
             break
         winner = _BITS.tolist().index(added)
@@ -107,6 +124,7 @@ class Restoration(Stage):
         self.trying = _OFFERED.copy()
         self.margins = np.zeros(LONGEST_TRIAL, np.float32)
         self.gains = np.zeros((LONGEST_TRIAL, len(_BITS)), np.float32)
+        self.mended = np.zeros((len(_BITS), width), np.float32)
         self.last = np.zeros(width, np.float32)
         self.frames, self.distinct_frames = np.array(0), np.array(0)
         self.extra_encodes, self.rest = np.array(0), np.array(0)
@@ -133,11 +151,12 @@ class Restoration(Stage):
             return
         margins = margin(head.logits(versions))
         gains = margins[1:] - margins[0]
-        self.extra_encodes += np.count_nonzero(np.abs(gains) > _NO_CHANGE)
+        self.extra_encodes += np.count_nonzero(_changed(gains))
         if not (self.distinct_frames and is_repeat(versions[0], self.last)):
             self.last[:] = versions[0]
             self.margins[self.distinct_frames] = margins[0]
             self.gains[self.distinct_frames, self.trying] = gains
+            self.mended[self.trying] += _changed(gains)[:, None] * versions[1:]
             self.distinct_frames += 1
         self.frames += 1
         if self.frames % ROUND == 0:
@@ -150,7 +169,7 @@ class Restoration(Stage):
 
     def _end_round(self) -> None:
         chain, count, last = int(self.chain), int(self.distinct_frames), bool(self.frames == LONGEST_TRIAL)
-        verdict = weigh(chain, self.margins[:count], self.gains[:count], self.trying, last)
+        verdict = weigh(chain, self.margins[:count], self.gains[:count], self.mended, self.trying, last)
         if verdict.chain != chain:  # Another filter may help on top of this change, which is not itself tried again.
             self.chain[...] = verdict.chain
             self._end_trial(next_rivals=self._candidates() & (((verdict.chain ^ chain) & _BITS) == 0))
@@ -163,5 +182,5 @@ class Restoration(Stage):
 
     def _end_trial(self, next_rivals: NDArray[np.bool_]) -> None:
         self.trying[:] = next_rivals
-        self.gains[:] = 0
+        self.gains[:] = self.mended[:] = 0
         self.frames[...] = self.distinct_frames[...] = 0
