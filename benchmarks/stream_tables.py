@@ -37,7 +37,7 @@ class Set:
     teacher_logits: Floats
 
     @classmethod
-    def read(cls, path: Path) -> "Set":
+    def read(cls, path: Path) -> Set:
         arrays = np.load(path)
         kind, name = path.stem.split(".")
         features, weights, teacher = (arrays[key].astype(np.float32) for key in ("features", "head", "teacher_logits"))
@@ -119,7 +119,7 @@ def examples_row(data: Set, draws: int = 10) -> Row:
         for count in (5, 20, 50):
             taught = corrections.Corrections(data.head)
             taught.set_examples(data.features[order[:count]], data.labels[order[:count]])
-            corrected = np.array(list(map(taught.correct, data.features[rows], logits)))
+            corrected = np.array(list(map(taught.correct, data.features[rows], logits, strict=True)))
             probed = anchored_probe(data, order[:count], rows)
             gains.setdefault(f"{count} examples", []).append(data.accuracy(corrected, rows) - frozen)
             gains.setdefault(f"Probe, {count}", []).append(data.accuracy(probed, rows) - frozen)

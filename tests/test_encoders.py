@@ -257,7 +257,7 @@ def test_a_cpu_quota_limits_the_cores(tmp_path, monkeypatch, membership, quotas,
         (tmp_path / name).write_text(content + "\n")
     monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
     monkeypatch.setattr(cores, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(cores.os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(cores.os, "process_cpu_count", lambda: 64)
     assert cores.available_cores() == expected
 
 

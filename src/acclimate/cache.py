@@ -46,7 +46,7 @@ def bound() -> int:
     typed = os.environ.get("ACCLIMATE_CACHE_GB") or DEFAULT_GIGABYTES
     try:
         return int(float(typed) * 1e9)
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         raise InputError(f"ACCLIMATE_CACHE_GB is {typed!r}. Set it to a number, such as 10.") from None
 
 

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from acclimate import extras
 from acclimate.classifier import Classifier
@@ -21,7 +21,6 @@ from acclimate.types import AcclimateError, InputError
 
 logger = logging.getLogger(__name__)
 
-_Result = TypeVar("_Result")
 _ATTEMPTS = 4
 _SECONDS_TO_CONNECT = 10
 _SECONDS_TO_SCALE = 600
@@ -100,9 +99,9 @@ class Cluster:
             changes["method"] = method
         return SentClassifier(uuid.uuid4().hex, self._ray.put(classifier.state()), changes)
 
-    def map(
-        self, function: Callable[..., _Result], calls: Iterable[tuple[Any, ...]], stop: threading.Event | None = None
-    ) -> Iterator[_Result]:
+    def map[Result](
+        self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]], stop: threading.Event | None = None
+    ) -> Iterator[Result]:
         """Results in the order of the calls. A task whose worker dies is run again, so it must have no effects."""
         ray, task, remaining = self._ray, self._remote(function), iter(calls)
         pending: deque[Any] = deque()

@@ -10,7 +10,7 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 
 def available_cores() -> int:
     """The cores that the process may run on, or fewer under a container's or a systemd unit's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     quotas = [_quota(group) for group in _control_groups()]
     return math.ceil(min([cores, *quotas]))
 

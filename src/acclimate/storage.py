@@ -144,7 +144,7 @@ class Stored:
             temporary.write_bytes(safetensors.numpy.save(tensors, header))
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> "Stored":
+    def read(cls, path: str | os.PathLike[str]) -> Stored:
         if not Path(path).is_file():
             raise InputError(f"There is no file {path}. Check the path.")
         damaged = InputError(f"{path} is damaged, or acclimate did not write it. Use another copy.")

@@ -93,7 +93,7 @@ def autosaving(classifier: Classifier, path: Path, seconds: float = SECONDS_BETW
     try:
         with in_background(save_if_due, seconds / 4):
             yield
-    except (InputError, OSError):  # The source or the output failed, so the state is sound.
+    except InputError, OSError:  # The source or the output failed, so the state is sound.
         file.try_write(classifier.state)
         raise
     file.write(classifier.state())

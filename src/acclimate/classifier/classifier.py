@@ -1,5 +1,7 @@
 """The public object: images in, predictions out."""
 
+from __future__ import annotations  # Or `inspect.signature` fails on names that only the type checker imports.
+
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -141,7 +143,7 @@ class Classifier:
         """Write the examples as a folder per class, or as a `.csv` of paths. Returns how many had a picture."""
         return example_files.write(self.examples, Path(path))
 
-    def collect(self, images: str | os.PathLike[str] | Iterable[Input], *, track: Track = counted) -> "Collection":
+    def collect(self, images: str | os.PathLike[str] | Iterable[Input], *, track: Track = counted) -> Collection:
         """Encode a folder, paths, images or (n, d) features once, to answer each in the light of all the others."""
         from acclimate.classifier.collection import Collection
         from acclimate.classifier.encoded_folder import EncodedFolder
@@ -179,7 +181,7 @@ class Classifier:
         write_bundle(Path(folder), self.checkpoint, self.state(), cached)
 
     @classmethod
-    def load(cls, saved: str | os.PathLike[str] | State, *, keep_scene: bool = False, **changes: Any) -> "Classifier":
+    def load(cls, saved: str | os.PathLike[str] | State, *, keep_scene: bool = False, **changes: Any) -> Classifier:
         """Continue from what `save` or `export` wrote. `changes` are the constructor's arguments.
 
         They may set the runtime, the thresholds, more examples or a moved model. With `keep_scene` they may set
@@ -248,7 +250,7 @@ class Classifier:
         self.encoder = shared_encoder or self._open_encoder()
         return Loop(method, self.encoder, settings.views, self._guidance, self.decision)
 
-    def _gradient_loop(self, clean_images: Iterable[Input] | None) -> "GradientLoop":
+    def _gradient_loop(self, clean_images: Iterable[Input] | None) -> GradientLoop:
         from acclimate.classifier.gradient_loop import GradientLoop
 
         self.encoder = self._open_encoder()

@@ -1,5 +1,7 @@
 """A folder of images, each answered in the light of all the others."""
 
+from __future__ import annotations  # Or `inspect.signature` fails on names that only the type checker imports.
+
 import math
 import operator
 import os
@@ -34,7 +36,7 @@ class Collection:
     Iterate over it for the predictions of a large folder without holding them all.
     """
 
-    def __init__(self, classifier: "Classifier", folder: EncodedFolder) -> None:
+    def __init__(self, classifier: Classifier, folder: EncodedFolder) -> None:
         self.classifier, self.folder = classifier, folder
         self._model = FolderModel(folder.features, classifier.head) if len(folder.readable) else None
         self._revision = -1
@@ -106,7 +108,7 @@ class Collection:
         self._index_of_example[example.id] = index
         return example
 
-    def under(self, classifier: "Classifier") -> "Collection":
+    def under(self, classifier: Classifier) -> Collection:
         """The same images under a classifier with other classes, but the same encoder. Nothing is encoded again."""
         other = Collection(classifier, self.folder)
         other._index_of_example = dict(self._index_of_example)
@@ -155,7 +157,8 @@ class Collection:
 
     def _answers(self, first_row: int = 0, end_row: int | None = None) -> Iterator[Prediction]:
         for _, probabilities, similarities, unknown in self.blocks(first_row, end_row):
-            yield from map(self.classifier.decision.predict, probabilities, similarities.tolist(), unknown.tolist())
+            columns = probabilities, similarities.tolist(), unknown.tolist()
+            yield from map(self.classifier.decision.predict, *columns, strict=True)
 
     def _check_index(self, index: int) -> int:
         try:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _CLASSES, _IMAGES_PER_CLASS, _SIDE = 20, 8, 96
 
 
-def contact_sheet(collection: "Collection") -> str:
+def contact_sheet(collection: Collection) -> str:
     labels, confidences = collection.arrays()
     classes = collection.classifier.classes
     counts = np.bincount(labels[labels >= 0], minlength=len(classes))
@@ -30,7 +30,7 @@ def contact_sheet(collection: "Collection") -> str:
     return "\n".join(parts)
 
 
-def _figure(collection: "Collection", index: int, confidence: float) -> str:
+def _figure(collection: Collection, index: int, confidence: float) -> str:
     name = html.escape(collection.folder.source(index) or f"Image {index}")
     return (
         f'<figure style="margin:0;font-size:11px" title="{name}">{_picture(collection, index, name)}'
@@ -38,7 +38,7 @@ def _figure(collection: "Collection", index: int, confidence: float) -> str:
     )
 
 
-def _picture(collection: "Collection", index: int, name: str) -> str:
+def _picture(collection: Collection, index: int, name: str) -> str:
     image = collection.folder.images[index]
     if is_features(image):
         return ""

@@ -44,7 +44,7 @@ class EncodedFolder:
 
     def __init__(
         self,
-        classifier: "Classifier",
+        classifier: Classifier,
         images: str | os.PathLike[str] | Iterable[Input],
         track: Track,
         elsewhere: EncodeElsewhere | None = None,
@@ -75,7 +75,7 @@ class EncodedFolder:
             return file_frame(cache, path, read_later(path, self._viewport), self._viewport.key)
         return to_frame(self.images[index], self.encoder, self._viewport, self._width)
 
-    def _choose_chain(self, classifier: "Classifier", cache: FeatureCache) -> int:
+    def _choose_chain(self, classifier: Classifier, cache: FeatureCache) -> int:
         """Try filters on a sample, if the method has an input stage and a glance at a few images shows a fault."""
         if not classifier.settings.method_options.get("input_stage"):
             return NO_FILTER

@@ -49,7 +49,7 @@ def class_named(label: str, classes: Sequence[str]) -> str:
     return by_key[key]
 
 
-def make_example(image: Any, label: str, feature: Floats, classifier: "Classifier", bgr: bool = False) -> Example:
+def make_example(image: Any, label: str, feature: Floats, classifier: Classifier, bgr: bool = False) -> Example:
     if isinstance(image, str | os.PathLike):
         return _file_example(Path(image), label, feature)
     if is_features(image) or isinstance(image, Frame):
@@ -59,7 +59,7 @@ def make_example(image: Any, label: str, feature: Floats, classifier: "Classifie
     return Example(content_id(jpeg), label, feature, jpeg=jpeg)
 
 
-def read(source: ExamplesInput, classifier: "Classifier") -> list[Example]:
+def read(source: ExamplesInput, classifier: Classifier) -> list[Example]:
     """Examples of other classes are kept and reported, since the class list may change again."""
     if not isinstance(source, str | os.PathLike):
         return _require_examples(source)
@@ -108,7 +108,7 @@ def _in_class_folders(folder: Path, classes: Sequence[str]) -> list[tuple[Path, 
     return labelled
 
 
-def _from_files(labelled: list[tuple[Path, str]], classifier: "Classifier") -> list[Example]:
+def _from_files(labelled: list[tuple[Path, str]], classifier: Classifier) -> list[Example]:
     require_room(len(labelled))
     viewport = replace(classifier.settings.viewport, views=1)
     examples, unreadable = [], []
@@ -139,7 +139,7 @@ def _report_double_labels(examples: Sequence[Example]) -> None:
         logger.warning("Examples contradict each other, and the last label of each counts: %s", some(doubled))
 
 
-def _from_state(state: State, classifier: "Classifier") -> list[Example]:
+def _from_state(state: State, classifier: Classifier) -> list[Example]:
     """Under another model, framing or region, the examples are encoded again from their pictures."""
     own = classifier.settings.stored()
     same_view = all(state.settings[key] == own[key] for key in ("framing", "region"))
@@ -148,7 +148,7 @@ def _from_state(state: State, classifier: "Classifier") -> list[Example]:
     return encode_again(state.examples, classifier)
 
 
-def encode_again(examples: Sequence[Example], classifier: "Classifier") -> list[Example]:
+def encode_again(examples: Sequence[Example], classifier: Classifier) -> list[Example]:
     """The same examples, with the features that this classifier gives their pictures."""
     lost = [example.path or example.id for example in examples if example.content() is None]
     if lost:
@@ -160,7 +160,7 @@ def encode_again(examples: Sequence[Example], classifier: "Classifier") -> list[
     return [replace(example, feature=feature) for example, feature in zip(examples, features, strict=True)]
 
 
-def example_frame(example: Example, classifier: "Classifier") -> PixelFrame | None:
+def example_frame(example: Example, classifier: Classifier) -> PixelFrame | None:
     """A frame of the example's picture, if it has one."""
     content = example.content()
     return (

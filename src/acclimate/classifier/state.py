@@ -53,7 +53,7 @@ class State:
         Stored(_KIND, tensors, metadata).write(path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "State":
+    def load(cls, path: str | os.PathLike[str]) -> State:
         stored = Stored.read(path)
         if stored.kind != _KIND:
             raise InputError(f"{path} holds trained weights ({stored.kind}), not a state. Pass it as weights.")

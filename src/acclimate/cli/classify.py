@@ -131,7 +131,7 @@ def classify(
         raise typer.Exit(1)
 
 
-def _job_settings(chosen: shared.Chosen, settings: "Settings", similarity: bool, every_frame: bool) -> dict[str, Any]:
+def _job_settings(chosen: shared.Chosen, settings: Settings, similarity: bool, every_frame: bool) -> dict[str, Any]:
     """What must be the same for an interrupted run to go on. Each key completes "The run had another ..."."""
     columns = ["abstained"] if settings.abstains else []
     return {
@@ -144,7 +144,7 @@ def _job_settings(chosen: shared.Chosen, settings: "Settings", similarity: bool,
     }
 
 
-def _summarise(progress: "Progress", labelling: "Labelling", earlier: int, seconds: float) -> None:
+def _summarise(progress: Progress, labelling: Labelling, earlier: int, seconds: float) -> None:
     classifier, cluster = labelling.classifier, labelling.cluster
     counts, rows = progress.labels.copy(), progress.labels.total() + progress.failed
     runtime = f"{cluster.slots:,} Ray workers" if cluster else classifier.encoder

@@ -38,7 +38,7 @@ def demo(
     rows = [
         (
             name,
-            *(f"{100 * share:.1f}" for share in (*outcome.by_stage, outcome.correct.mean())),
+            *(f"{100 * share:.1f}" for share in (*outcome.by_stage, float(outcome.correct.mean()))),
             f"{outcome.images_per_second:.1f}",
         )
         for name, outcome in outcomes.items()

@@ -87,7 +87,7 @@ def evaluate(
         raise typer.Exit(1)
 
 
-def _print_comparison(comparison: "Comparison", timing: bool) -> None:
+def _print_comparison(comparison: Comparison, timing: bool) -> None:
     """Each further column is a heading, and the measure with its digits and scale."""
     further = {">Worst class": ("worst_recall", 1, 100)}
     if comparison.row["rare_recall"] is not None:

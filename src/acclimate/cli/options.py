@@ -101,7 +101,7 @@ def _classifier_options(
     device: Device = None,
     threads: Threads = None,
     batch_size: BatchSize = None,
-) -> "Chosen":
+) -> Chosen:
     settings = dict(locals())
     for name in ("classes_file", "option", "template"):
         del settings[name]
@@ -123,7 +123,7 @@ class Chosen:
         if "classes" not in self.settings and self.settings.get("model", DEFAULT_MODEL) in MODELS:
             raise InputError("Name the classes, with --classes cat,dog or with --classes-file.")
 
-    def with_live_teacher(self) -> "Chosen":
+    def with_live_teacher(self) -> Chosen:
         """For a camera, whose answers must never wait for the teacher."""
         from acclimate.classifier.teacher import Teacher
 
@@ -132,7 +132,7 @@ class Chosen:
         teacher = Teacher(self.settings["teacher"], in_background=True, device=self.settings.get("device", "auto"))
         return Chosen(self.settings | {"teacher": teacher}, self.files)
 
-    def open(self, state: "State | Path | None" = None, keep_scene: bool = False, **more: Any) -> "Classifier":
+    def open(self, state: State | Path | None = None, keep_scene: bool = False, **more: Any) -> Classifier:
         """Afresh, or from a state. The command says how to run: what it leaves out is the default, not the state's."""
         from acclimate.classifier import Classifier
         from acclimate.classifier.settings import Settings
@@ -202,7 +202,7 @@ def whole_numbers(option: str, typed: list[str] | None) -> list[int] | None:
         raise InputError(f"{option} takes whole numbers between commas, not {','.join(typed or ())!r}.") from error
 
 
-def report_teaching(classifier: "Classifier") -> None:
+def report_teaching(classifier: Classifier) -> None:
     if classifier.tuition:
         say(f"Teacher: {classifier.tuition}")
     if not classifier.examples:

@@ -33,7 +33,7 @@ def show_logs() -> None:
     logger.propagate = False
 
 
-def track(steps: Iterable[Any], description: str, total: int) -> Generator[Any, None, None]:
+def track(steps: Iterable[Any], description: str, total: int) -> Generator[Any]:
     """A bar on a terminal, and a line now and then in a log."""
     if sys.stderr.isatty():
         from rich import progress

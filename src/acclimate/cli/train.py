@@ -159,7 +159,7 @@ def encoder(
     _save(train_encoder(dataset, source, **settings), output, "")
 
 
-def _source(arguments: dict[str, Any], output: Path) -> "Source":
+def _source(arguments: dict[str, Any], output: Path) -> Source:
     """The options that every training command ends with, read from the parsed arguments."""
     require_writable(output)
     if output.exists() and output.stat().st_size and ((kept := read_cached(output)) is None or kept.kind == "state"):
@@ -177,7 +177,7 @@ def _source(arguments: dict[str, Any], output: Path) -> "Source":
     )
 
 
-def _save(trained: "Trained", output: Path, method_option: str) -> None:
+def _save(trained: Trained, output: Path, method_option: str) -> None:
     trained.save(output)
     report = trained.report | trained.options
     before, after = report.pop("frozen_accuracy"), report.pop("validation_accuracy")

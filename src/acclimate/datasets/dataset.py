@@ -68,7 +68,7 @@ class Dataset:
     framing: str | None = None
     is_video: bool = False
 
-    def with_classes(self, classes: Classes) -> "Dataset":
+    def with_classes(self, classes: Classes) -> Dataset:
         """The same images against the user's own class list, which must cover their labels."""
         places = {label_key(label): index for index, label in enumerate(classes)}
         labels = list(self.classes)

@@ -46,7 +46,7 @@ class FeatureCache:
         except (OSError, sqlite3.Error) as error:
             self._give_up(error)
 
-    def of(self, encoder: Encoder) -> "FeatureCache":
+    def of(self, encoder: Encoder) -> FeatureCache:
         """Another model's cache, which is closed with this one."""
         with self._lock:
             if encoder.identity not in self._others:

@@ -81,7 +81,7 @@ def open_encoder(
             return attempt(runtime, step)
         except UnusableError as error:
             problem, cause = f"{checkpoint.name} cannot run in {step}: {error}", error
-        except (AcclimateError, OSError):
+        except AcclimateError, OSError:
             raise
         except Exception as error:  # Converting and compiling fail in many ways.
             first_line = str(error).strip().partition("\n")[0]

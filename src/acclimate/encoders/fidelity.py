@@ -34,7 +34,7 @@ class Fidelity:
     worst: float
 
     @classmethod
-    def measure(cls, encoder: Encoder, probes: Sequence[Probe]) -> "Fidelity":
+    def measure(cls, encoder: Encoder, probes: Sequence[Probe]) -> Fidelity:
         """A runtime picks its kernels by shape, batch size and share of the cores, so each kind of call is tried."""
         cosines = []
         for concurrent in (False, True) if encoder.lanes > 1 else (False,):

@@ -77,7 +77,7 @@ class PixelFrame(Frame):
     def pixels_if_read(self) -> Pixels | None:
         return self._picture.pixels if self._picture else None
 
-    def through(self, encoder: Encoder, read_ahead: bool = False) -> "PixelFrame":
+    def through(self, encoder: Encoder, read_ahead: bool = False) -> PixelFrame:
         """The same image, for another model."""
         frame = PixelFrame(encoder, self._draw)
         frame._read_ahead = read_ahead or self._read_ahead

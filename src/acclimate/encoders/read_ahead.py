@@ -14,7 +14,7 @@ Plan = Callable[[], tuple[Sequence[int], int | None]]
 """Gives the chains of filters that the next frames will need, and for how many frames, if there is a limit."""
 
 
-def read_ahead(encoder: Encoder, frames: Iterable[Frame], plan: Plan, views: int = 1) -> Generator[Frame, None, None]:
+def read_ahead(encoder: Encoder, frames: Iterable[Frame], plan: Plan, views: int = 1) -> Generator[Frame]:
     """The same frames in order, with up to two and a half batches of later ones being encoded meanwhile."""
     source = _Source(frames)
     waiting: deque[tuple[Frame, Task | None]] = deque()

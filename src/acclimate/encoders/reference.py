@@ -26,7 +26,7 @@ class Reference:
     seen: dict[str, Seen]
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, preprocessing: Preprocessing, threads: int) -> "Reference":
+    def of(cls, checkpoint: Checkpoint, preprocessing: Preprocessing, threads: int) -> Reference:
         """Computed once for a model, whatever the precision and the device."""
         path = reference_file(checkpoint)
         if stored := read_cached(path):
@@ -44,7 +44,7 @@ class Reference:
         return tensors | {f"seen/{name}": np.stack([seen.mean, seen.peak]) for name, seen in self.seen.items()}
 
     @classmethod
-    def _from_tensors(cls, tensors: Tensors) -> "Reference":
+    def _from_tensors(cls, tensors: Tensors) -> Reference:
         count = sum(name.startswith("pixels/") for name in tensors)
         probes = [Probe(tensors[f"pixels/{index}"], tensors[f"features/{index}"]) for index in range(count)]
         seen = {name.removeprefix("seen/"): Seen(*rows) for name, rows in tensors.items() if name.startswith("seen/")}

@@ -21,7 +21,7 @@ class Entrant:
 
     contender: Contender
     classifier: Classifier
-    baseline: "Entrant | None" = None
+    baseline: Entrant | None = None
 
     @property
     def collects(self) -> bool:

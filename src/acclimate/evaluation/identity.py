@@ -100,7 +100,7 @@ def _with_local_imports(files: list[Path]) -> list[Path]:
 def _imported_names(file: Path) -> set[str]:
     try:
         tree = ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError):  # It is compiled, or a file that nothing imports.
+    except OSError, SyntaxError, ValueError:  # It is compiled, or a file that nothing imports.
         return set()
     modules = []
     for node in ast.walk(tree):

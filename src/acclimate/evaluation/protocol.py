@@ -94,7 +94,7 @@ class Protocol:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> "Protocol":
+    def of(cls, arguments: Mapping[str, Any]) -> Protocol:
         """From its own fields and a Classifier's settings, mixed."""
         own = {field.name for field in fields(cls)} - {"settings"}
         shared = {field.name for field in fields(Settings)} - own - {"method", "batch_size"}

@@ -61,7 +61,7 @@ class Entry:
     """One method at one batch size, over the seeds. Frozen itself has no `baseline`, and so no verdict."""
 
     runs: list[Run]
-    baseline: "Entry | None" = None
+    baseline: Entry | None = None
 
     @property
     def row(self) -> dict[str, Any]:
@@ -209,7 +209,7 @@ class Evaluation:
         return [row for comparison in self.comparisons for row in comparison.class_rows()]
 
     @functools.cached_property
-    def advice(self) -> "Advice":
+    def advice(self) -> Advice:
         """What to use, how sure that is, and what to try next."""
         from acclimate.evaluation.advice import advise
 

@@ -50,7 +50,7 @@ class Interval:
     high: float
 
     @classmethod
-    def paired(cls, scenes: Sequence[Integers], differences: Sequence[Floats], risk: float = _RISK) -> "Interval":
+    def paired(cls, scenes: Sequence[Integers], differences: Sequence[Floats], risk: float = _RISK) -> Interval:
         """Each seed gives its images' scenes, and for each image 1, 0 or -1: fixed, unchanged or broken.
 
         Seeing a scene again is no new evidence, so the variance is taken over the scenes' totals. It gets Agresti
@@ -89,7 +89,7 @@ class Verdict(Interval):
     errors: Interval | None
 
     @classmethod
-    def of(cls, runs: Sequence[Answers], baselines: Sequence[Answers]) -> "Verdict":
+    def of(cls, runs: Sequence[Answers], baselines: Sequence[Answers]) -> Verdict:
         pairs = list(zip(runs, baselines, strict=True))
         scenes = [run.scenes for run in runs]
         gains = [run.correct - baseline.correct for run, baseline in pairs]

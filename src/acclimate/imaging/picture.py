@@ -26,7 +26,7 @@ class Picture:
     _filtered: dict[int, Pixels] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def of(cls, image: Image.Image, preprocessing: Preprocessing, views: int = 1) -> "Picture":
+    def of(cls, image: Image.Image, preprocessing: Preprocessing, views: int = 1) -> Picture:
         kept = views == 1 and image.width * image.height <= _LARGEST_SENSOR
         return cls(make_views(image, preprocessing, views), preprocessing, image if kept else None)
 

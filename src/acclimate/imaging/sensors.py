@@ -21,7 +21,7 @@ class Sensor:
     enlarges: bool = True
 
     @classmethod
-    def parse(cls, text: str) -> "Sensor":
+    def parse(cls, text: str) -> Sensor:
         name = str(text).strip().lower()
         if name == _OWN:
             return cls(_LARGEST_SIDE, _LARGEST_SIDE, enlarges=False)

@@ -25,7 +25,7 @@ def check_region(region: str | Iterable[float] | None) -> Region | None:
     )
     try:
         left, top, right, bottom = map(float, region.split(",") if isinstance(region, str) else region)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise problem from None
     if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
         raise problem

@@ -67,7 +67,7 @@ def _augmix(crop: Image.Image, random: np.random.Generator) -> Pixels:
 
 
 def _random_operation(image: Image.Image, random: np.random.Generator) -> Image.Image:
-    strength, sign = random.uniform(0.1, 1), random.choice([-1, 1])
+    strength, sign = random.uniform(0.1, 1), int(random.choice([-1, 1]))
     shear, shift = sign * 0.03 * strength, sign * int(image.width / 30 * strength)
 
     def affine(*matrix: float) -> Image.Image:

@@ -44,10 +44,10 @@ class Labelling:
             elsewhere = functools.partial(encode_shards, self.cluster, self.classifier, self.shard_size)
         self.collection = Collection(self.classifier, EncodedFolder(self.classifier, stills, track, elsewhere))
 
-    def rows(self, paths: Iterable[str], after: After, stop: threading.Event) -> Generator[Labelled, None, None]:
+    def rows(self, paths: Iterable[str], after: After, stop: threading.Event) -> Generator[Labelled]:
         """The rows of the files that are still to do. `after` continues inside the first."""
 
-        def as_stream(paths: Iterable[str], after: After) -> Generator[Labelled, None, None]:
+        def as_stream(paths: Iterable[str], after: After) -> Generator[Labelled]:
             if self.cluster:
                 return label_shards(self.cluster, self.classifier, paths, self.settings, self.shard_size, stop)
             return label_stream(self.classifier, paths, self.settings, after)

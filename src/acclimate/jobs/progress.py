@@ -59,7 +59,7 @@ class Progress:
         return vars(self) | {"labels": list(self.labels.items()), "segments": self.segments and self.segments.to_json()}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Progress":
+    def from_json(cls, stored: dict[str, Any]) -> Progress:
         segments = Segments.from_json(stored["segments"]) if stored.get("segments") else None
         return replace(cls(**stored), labels=Counter(dict(stored["labels"])), continued=True, segments=segments)
 

@@ -55,7 +55,7 @@ class _Place:
 
 def label_stream(
     classifier: Classifier, paths: Iterable[str], settings: RowSettings, after: After = None
-) -> Generator[Labelled, None, None]:
+) -> Generator[Labelled]:
     """A row for each image and each frame, which together form one stream. `after` continues inside the first file."""
     places: deque[_Place] = deque()
 
@@ -114,7 +114,7 @@ def label_collection(
     top: int,
     label_videos: Callable[[Iterable[str], After], Iterable[Labelled]],
     after: After = None,
-) -> Generator[Labelled, None, None]:
+) -> Generator[Labelled]:
     """`paths` are the files that still need rows. Their still images are the last ones of the collection."""
     paths = list(paths)
     stills = sum(not is_video_name(path) for path in paths)

@@ -38,7 +38,7 @@ class Segments:
         return {"rows": self._rows, "source": self._source, "settling": self._settling.to_json()}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Segments":
+    def from_json(cls, stored: dict[str, Any]) -> Segments:
         settling = Settling.from_json(stored["settling"])
         segments = cls(settling.hold_seconds)
         segments._rows, segments._source, segments._settling = list(stored["rows"]), stored["source"], settling

@@ -21,7 +21,7 @@ def label_shards(
     settings: RowSettings,
     size: int,
     stop: threading.Event,
-) -> Generator[Labelled, None, None]:
+) -> Generator[Labelled]:
     """Each shard is a stream of its own. They depend on the files alone, so any cluster gives the same rows."""
     sent = cluster.send(classifier)
     calls = ((sent, os.getcwd(), shard, _first_file(shard), settings) for shard in shards(paths, size))
@@ -47,8 +47,7 @@ def encode_shards(
 def shards(paths: Iterable[str], size: int) -> Iterator[list[str]]:
     """Up to `size` images each. A video is a shard by itself."""
     for videos, group in itertools.groupby(paths, is_video_name):
-        while shard := list(itertools.islice(group, 1 if videos else size)):
-            yield shard
+        yield from map(list, itertools.batched(group, 1 if videos else size, strict=False))
 
 
 def _first_file(paths: list[str]) -> str | None:

@@ -32,7 +32,7 @@ class Glance:
     brightest: float
 
     @classmethod
-    def at(cls, pixels: Pixels) -> "Glance":
+    def at(cls, pixels: Pixels) -> Glance:
         small = Image.fromarray(pixels).resize((_CELLS, _CELLS), Image.Resampling.BOX)
         cells = np.asarray(small, np.float32)
         # The extremes are left out, so that a dead camera which prints its clock still counts as flat.
@@ -47,7 +47,7 @@ class Glance:
     def flat(self) -> bool:
         return self.brightest - self.darkest < _FLAT
 
-    def change_from(self, earlier: "Glance") -> Change:
+    def change_from(self, earlier: Glance) -> Change:
         """Some change, if one cell changed by more than noise explains, or all of them by a visible amount."""
         change = np.abs(self.cells - earlier.cells)
         visible = max(_CHANGE_OF_CONTRAST * (self.brightest - self.darkest), _LEAST_CHANGE)

@@ -121,7 +121,7 @@ class Settling:
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Settling":
+    def from_json(cls, stored: dict[str, Any]) -> Settling:
         settling = cls(stored["hold_seconds"], stored["label"])
         settling._settled = _Run(**stored["settled"]) if stored["settled"] else None
         settling._rivals = {rival["label"]: _Run(**rival) for rival in stored["rivals"]}

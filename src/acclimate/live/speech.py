@@ -50,7 +50,7 @@ class Speaker:
                 # On standard input, a label cannot pass for an option.
                 speech = text.encode(errors="replace")
                 subprocess.run([self._engine], input=speech, capture_output=True, timeout=_LONGEST_SECONDS, check=True)
-            except (OSError, subprocess.SubprocessError):
+            except OSError, subprocess.SubprocessError:
                 if not reported:
                     logger.warning("%s could not speak. Check the sound output.", self._engine)
                 reported = True

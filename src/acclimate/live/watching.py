@@ -16,7 +16,7 @@ from acclimate.types import Event
 Row = dict[str, Any]
 
 
-def follow(camera: Camera, monitor: Monitor, stop: threading.Event, top: int = 1) -> Generator[Row, None, None]:
+def follow(camera: Camera, monitor: Monitor, stop: threading.Event, top: int = 1) -> Generator[Row]:
     """An event's row has `event` and `detail`. `age_ms` runs from a frame's arrival to its answer."""
     source, seconds = camera.address.name, 0.0
     for item in camera.follow(stop):

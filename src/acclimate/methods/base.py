@@ -25,7 +25,7 @@ class ZeroShot:
     probabilities: Floats
 
     @classmethod
-    def of(cls, views: Floats, head: Head) -> "ZeroShot":
+    def of(cls, views: Floats, head: Head) -> ZeroShot:
         """Several views are pooled as in TDA: the plain mean of the tenth with the lowest entropy."""
         logits = head.logits(views)
         probabilities = softmax(logits)

@@ -19,7 +19,7 @@ class Cholesky:
         self._inverses = inverses or [np.linalg.inv(factor[block, block]) for block in self._blocks]
 
     @classmethod
-    def of(cls, matrix: Floats) -> "Cholesky":
+    def of(cls, matrix: Floats) -> Cholesky:
         factor = np.zeros_like(matrix)
         inverses = []
         for block in _blocks(len(matrix)):

@@ -19,13 +19,13 @@ class LowRank:
     up: Floats
 
     @classmethod
-    def identity(cls, head: Floats, rank: int) -> "LowRank":
+    def identity(cls, head: Floats, rank: int) -> LowRank:
         """It changes nothing yet. B starts along the directions in which the classes differ most."""
         centred = head - head.mean(axis=0)
         directions = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :rank]
         return cls(np.zeros(directions.shape, np.float32), np.array(directions.T, np.float32, order="C"))
 
-    def copy(self) -> "LowRank":
+    def copy(self) -> LowRank:
         return LowRank(self.down.copy(), self.up.copy())
 
     def shift(self, features: Floats) -> Floats:
@@ -46,7 +46,7 @@ class LowRank:
         return query
 
     def step(
-        self, features: Floats, labels: Integers, weights: Floats, head: Floats, rate: float, start: "LowRank"
+        self, features: Floats, labels: Integers, weights: Floats, head: Floats, rate: float, start: LowRank
     ) -> None:
         """Descend the weighted cross-entropy among the classes that are present. A decays towards its `start`."""
         present, columns = np.unique(labels, return_inverse=True)

@@ -38,7 +38,7 @@ class Tokenizer:
     vocabulary: Any = None
 
     @classmethod
-    def of(cls, vocabulary: Any, clean: Callable[[str], str], length: int, padding: int = 0) -> "Tokenizer":
+    def of(cls, vocabulary: Any, clean: Callable[[str], str], length: int, padding: int = 0) -> Tokenizer:
         """From a `tokenizers.Tokenizer`, and what is done to a text before it."""
         return cls(functools.partial(_encode, vocabulary, clean), length, padding, vocabulary)
 

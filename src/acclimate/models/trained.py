@@ -45,7 +45,7 @@ class Trained:
         self.to_stored().write(path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Trained":
+    def load(cls, path: str | os.PathLike[str]) -> Trained:
         stored = Stored.read(path)
         if stored.kind not in KINDS:
             raise InputError(f"{path} is a {stored.kind} file. Pass one that `acclimate train` wrote.")
@@ -57,7 +57,7 @@ class Trained:
         return Stored(self.kind, self.tensors | {"seen": np.array(sorted(self.seen), np.int64)}, metadata)
 
     @classmethod
-    def from_stored(cls, stored: Stored, name: str) -> "Trained":
+    def from_stored(cls, stored: Stored, name: str) -> Trained:
         tensors = dict(stored.tensors)
         seen = frozenset(tensors.pop("seen").tolist())
         return cls(stored.kind, tensors, **stored.metadata, seen=seen, name=name)

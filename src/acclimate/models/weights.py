@@ -33,11 +33,11 @@ class Weights(Mapping[str, Floats]):
     readers: Mapping[str, Callable[[], NDArray[Any]]]
 
     @classmethod
-    def read(cls, path: Path) -> "Weights":
+    def read(cls, path: Path) -> Weights:
         return cls(_reassembled(_map_safetensors(path))) if path.suffix == ".safetensors" else cls.of(_unpickle(path))
 
     @classmethod
-    def of(cls, arrays: Mapping[str, NDArray[Any]]) -> "Weights":
+    def of(cls, arrays: Mapping[str, NDArray[Any]]) -> Weights:
         return cls({name: array.view for name, array in arrays.items()})
 
     def __getitem__(self, name: str) -> Floats:
@@ -52,7 +52,7 @@ class Weights(Mapping[str, Floats]):
     def __len__(self) -> int:
         return len(self.readers)
 
-    def __or__(self, other: "Weights") -> "Weights":
+    def __or__(self, other: Weights) -> Weights:
         return Weights({**self.readers, **other.readers})
 
     def shape(self, name: str) -> tuple[int, ...]:
@@ -63,15 +63,15 @@ class Weights(Mapping[str, Floats]):
         reader = self.readers[name]
         return reader(indices) if isinstance(reader, _ScaledArray) else _as_float32(reader()[indices])
 
-    def under(self, prefix: str) -> "Weights":
+    def under(self, prefix: str) -> Weights:
         """The arrays whose names begin with `prefix`, under the rest of their names."""
         return Weights({name.removeprefix(prefix): self.readers[name] for name in self if name.startswith(prefix)})
 
-    def only(self, prefix: str) -> "Weights":
+    def only(self, prefix: str) -> Weights:
         """The arrays whose names begin with `prefix`, under their whole names."""
         return Weights({name: self.readers[name] for name in self if name.startswith(prefix)})
 
-    def renamed(self, rename: Callable[[str], str]) -> "Weights":
+    def renamed(self, rename: Callable[[str], str]) -> Weights:
         return Weights({rename(name): reader for name, reader in self.readers.items()})
 
 

@@ -63,7 +63,7 @@ class Streams:
         self._changing = threading.RLock()
 
     @contextmanager
-    def running(self, checkpoint_seconds: float = SECONDS_BETWEEN_SAVES, busy: bool = False) -> Iterator["Streams"]:
+    def running(self, checkpoint_seconds: float = SECONDS_BETWEEN_SAVES, busy: bool = False) -> Iterator[Streams]:
         """Load the stored streams, save them on a timer, and save them once more at the end.
 
         `busy` says that cameras will keep the encoder at work.

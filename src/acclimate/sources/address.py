@@ -27,7 +27,7 @@ class Address:
         return f"Address({self.name!r})"
 
     @classmethod
-    def parse(cls, source: str) -> "Address":
+    def parse(cls, source: str) -> Address:
         path = os.path.expanduser(source)
         if os.path.exists(path) and not (source.isdecimal() and os.path.isdir(path)):
             is_device = path.startswith(("/dev/video", "/dev/v4l/"))
@@ -47,7 +47,7 @@ class Address:
         )
 
     @classmethod
-    def _from_number(cls, number: int) -> "Address":
+    def _from_number(cls, number: int) -> Address:
         if sys.platform == "darwin":
             return cls(f"camera {number}", str(number), "avfoundation")
         if sys.platform == "win32":
@@ -59,7 +59,7 @@ class Address:
         return cls.parse(f"/dev/video{number}")
 
     @classmethod
-    def _from_url(cls, url: str) -> "Address":
+    def _from_url(cls, url: str) -> Address:
         try:
             parts = urlsplit(url)
             if "@" in parts.path + parts.query + parts.fragment or not (parts.port or parts.hostname):

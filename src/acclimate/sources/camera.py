@@ -64,7 +64,7 @@ class Camera:
         self._lost = self._snapshots = False
         self._wait, self._login_waits = _FIRST_WAIT, list[float]()
 
-    def follow(self, stop: threading.Event) -> Generator[tuple[VideoFrame, float] | Event, None, None]:
+    def follow(self, stop: threading.Event) -> Generator[tuple[VideoFrame, float] | Event]:
         """Until the source ends or `stop` is set."""
         closed = threading.Event()
         reader = threading.Thread(target=self._read, args=[closed], daemon=True)

@@ -61,12 +61,12 @@ class Moments:
     scatter: Floats
 
     @classmethod
-    def of(cls, points: Points, memberships: Floats) -> "Moments":
+    def of(cls, points: Points, memberships: Floats) -> Moments:
         leading = points.coordinates[:, :DISCRIMINANT_AXES]
         scatter = (leading.T * memberships.sum(axis=1)) @ leading
         return cls(memberships.sum(axis=0), memberships.T @ points.white, memberships.T @ leading, scatter)
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         return Moments(
             self.sizes + other.sizes,
             self.white + other.white,
@@ -195,7 +195,8 @@ class Clusters:
         for neighbour in images.neighbours.T:
             votes += self._memberships[neighbour]
         folder += self._between(VOTE_IF_UNEVEN, VOTE_IF_EVEN) * votes
-        return HEAD * self._head(images) + self._support * folder
+        evidence: Floats = HEAD * self._head(images) + self._support * folder
+        return evidence
 
     def _directions(self, points: Points, own: Floats) -> Floats:
         """The cosine with each class's mean, leaving the image itself out so that it cannot confirm its own answer."""

@@ -52,14 +52,14 @@ class Points:
     near: Floats
     white: Floats
 
-    def likeness(self, others: "Points") -> Floats:
+    def likeness(self, others: Points) -> Floats:
         """(points, others): 1 for the same image, and about 0.02 for unrelated ones."""
         likeness: Floats = self.near @ others.near.T
         likeness -= 1
         likeness *= LIKENESS_DECAY
         return np.exp(likeness, out=likeness)
 
-    def __getitem__(self, rows: Integers) -> "Points":
+    def __getitem__(self, rows: Integers) -> Points:
         return Points(self.coordinates[rows], self.near[rows], self.white[rows])
 
 

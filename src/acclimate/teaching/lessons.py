@@ -76,7 +76,7 @@ class Lessons:
         self._credit[...] = min(float(self._credit) + self._share, MAX_CREDIT)
         cosines = np.append(self._features @ feature, self._questions @ feature)
         nearest = cosines.max()
-        novelty = 1 - regression.closeness(nearest)
+        novelty = 1 - regression.closeness(np.asarray(nearest))
         doubt = 1 - softmax(logits).max()
         need = novelty * (1 - SHOT_DISCOUNT * self._in_last_shot(feature)) * (CURIOSITY + doubt)
         if self._asked:

@@ -23,7 +23,7 @@ class VitWeights:
     epsilon: float
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "VitWeights":
+    def of(cls, checkpoint: Checkpoint) -> VitWeights:
         """What a configuration leaves out has its library's default."""
         config = checkpoint.config
         if "model_cfg" not in config:

@@ -40,7 +40,7 @@ class Neighbours:
     weights: Floats
 
     @classmethod
-    def of(cls, cosines: Floats) -> "Neighbours":
+    def of(cls, cosines: Floats) -> Neighbours:
         rows = np.argpartition(cosines, -NEIGHBOURS, axis=1)[:, -NEIGHBOURS:].copy()
         closeness = np.maximum(np.take_along_axis(cosines, rows, axis=1), 1e-4)
         return cls(rows, closeness / closeness.sum(axis=1, keepdims=True))

@@ -31,7 +31,7 @@ class Ledger:
     marks: Mapping[str, Mark]
     skipped: frozenset[str] = frozenset()
 
-    def after(self, actions: Iterable[Entry]) -> "Ledger":
+    def after(self, actions: Iterable[Entry]) -> Ledger:
         classes, marks, skipped = self.classes, dict(self.marks), set(self.skipped)
         for action in actions:
             if action["do"] == "classes":

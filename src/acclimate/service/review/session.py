@@ -43,7 +43,7 @@ class Review:
         self.results = Results(workspace, self.pictures, self.answers)
 
     @contextmanager
-    def running(self) -> Iterator["Review"]:
+    def running(self) -> Iterator[Review]:
         if len(self._journal.starts) > 1:
             logger.info("Carrying on, with %s pictures labelled", f"{self.given.labelled.sum():,}")
         with self.results.following():

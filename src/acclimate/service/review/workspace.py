@@ -29,7 +29,7 @@ class Workspace:
         self._record = home / "written.json"
         try:
             self._written: dict[str, list[str]] = json.loads(self._record.read_bytes())
-        except (OSError, ValueError):  # Then every file is taken for the user's, and a copy is kept.
+        except OSError, ValueError:  # Then every file is taken for the user's, and a copy is kept.
             self._written = {}
 
     def images(self) -> list[str]:

@@ -115,7 +115,7 @@ class RegionConfig(_Table):
     reject_unknown: bool | None = None
 
     @model_validator(mode="after")
-    def _take_classes(self) -> "RegionConfig":
+    def _take_classes(self) -> RegionConfig:
         if (self.classes is None) == (self.classes_file is None):
             raise InputError('Give it either classes, such as ["a car", "an empty road"], or a classes_file.')
         if self.classes_file:
@@ -155,7 +155,7 @@ class MqttConfig(_Table):
     discovery_prefix: Topic = "homeassistant"
 
     @model_validator(mode="after")
-    def _check_login(self) -> "MqttConfig":
+    def _check_login(self) -> MqttConfig:
         address = urlsplit(self.url.get_secret_value())
         if self.password and not (self.username or address.username):
             raise InputError("It has a password but no username. Add one.")

@@ -50,7 +50,7 @@ class Feed:
     """`report` gets the camera's events, and `on_status` is told whenever its `status` changes."""
 
     def __init__(
-        self, name: str, config: CameraConfig, report: Callable[[Row], None], on_status: Callable[["Feed"], None]
+        self, name: str, config: CameraConfig, report: Callable[[Row], None], on_status: Callable[[Feed], None]
     ) -> None:
         self.name, self.fps, self._report, self._on_status = name, config.fps, report, on_status
         self._camera = Camera(

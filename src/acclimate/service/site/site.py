@@ -58,7 +58,7 @@ class Site:
         self._reporting, self._changing = threading.Lock(), threading.Lock()
 
     @contextmanager
-    def running(self) -> Iterator["Site"]:
+    def running(self) -> Iterator[Site]:
         stop = threading.Event()
         with ExitStack() as stack:
             self._make_regions()
