@@ -36,14 +36,15 @@ class Peers(Harness):
     def export(self):
         """The tower, and all else that the peer's loop needs."""
         exporter = self.work / "exporter"
-        subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--target", exporter, "onnx"], check=True)
+        install = "-m", "pip", "install", "--quiet", "--target", exporter, "onnxscript"
+        subprocess.run([sys.executable, *install], check=True)
         sys.path.append(str(exporter))
         checkpoint, tower, settings = resolve(self.model), self.work / "tower.onnx", self.work / "settings.npz"
         size = checkpoint.preprocessing.size
         mean, std = np.float32([checkpoint.preprocessing.mean, checkpoint.preprocessing.std])
         torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no such operator.
-        inputs = {"input_names": ["images"], "dynamic_axes": {"images": {0: "batch"}}}
-        torch.onnx.export(checkpoint.visual, (torch.zeros(2, 3, size, size),), tower, dynamo=False, **inputs)
+        inputs = {"input_names": ["images"], "dynamic_shapes": [{0: torch.export.Dim.DYNAMIC}]}
+        torch.onnx.export(checkpoint.visual, (torch.zeros(2, 3, size, size),), tower, **inputs)
         head = self.classifier("frozen").head.weights
         np.savez(settings, head=head, classes=self.classes, size=size, mean=mean, std=std)
         return tower, settings

@@ -108,7 +108,9 @@ class Speed(Harness):
         encoder, tower = open_encoder(checkpoint, device="cpu"), checkpoint.network.visual
         pixels = np.stack([encoder.preprocessing.pixels(Image.open(file).convert("RGB")) for file in self.files[:8]])
         floats = PixelTower(tower, encoder.preprocessing).standardise(torch.tensor(pixels)).contiguous()
-        stock = core().compile_model(ov.convert_model(tower, example_input=floats, input=list(floats.shape)), "CPU")
+        with torch.no_grad():
+            program = torch.export.export(tower, (floats,))
+        stock = core().compile_model(ov.convert_model(program, input=list(floats.shape)), "CPU")
         cosine = (normalise(stock(floats.numpy())[0]) * encoder.encode(pixels)).sum(axis=1).mean()
         times = self.in_turns(
             lambda: seconds_each(stock, [floats.numpy()] * 8), lambda: seconds_each(encoder.encode, [pixels] * 8)

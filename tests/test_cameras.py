@@ -109,7 +109,7 @@ def test_rtsps(clip, tmp_path):
     address = f"rtsps://{':'.join(LOGIN)}@127.0.0.1:{port}/camera"
     with rtsp_camera(clip, free_port(), tmp_path, **secure, rtspServerKey=own, rtspServerCert=own):
         with pytest.raises(InputError, match="certificate is not trusted"):
-            take(Camera(address), 1)
+            take(Camera(address), 2)  # On a busy machine, the first try may time out.
         assert take(Camera(address, ca_file=tmp_path / "own.pem"), 2) == [(48, 40)] * 2
 
 

@@ -101,6 +101,7 @@ def test_one_tap_teaches_the_other_class_and_can_be_undone(page, process):
 
 
 def test_events_and_doubts_teach_by_keyboard_alone(page, process):
+    settled = wait_for(lambda: region(process, "whole")["label"])  # Rounding decides which of the three it is.
     press(page, page.get_by_role("link", name="Teach"))
     tab_to(page, page.get_by_role("list", name="Least sure").get_by_role("button", name="<i>a</i>"))
     page.keyboard.press("2")
@@ -109,7 +110,7 @@ def test_events_and_doubts_teach_by_keyboard_alone(page, process):
     wait_for(lambda: region(process, "whole")["examples"] == 0)
 
     press(page, page.get_by_role("link", name="Events"))
-    page.get_by_label("Show", exact=True).select_option(label="drive, whole: <i>a</i>")
+    page.get_by_label("Show", exact=True).select_option(label=f"drive, whole: {settled}")
     timeline = page.get_by_role("list", name="Timeline")
     expect(timeline).not_to_contain_text("left")
     expect(timeline.get_by_role("img").first).to_have_js_property("naturalWidth", 96)

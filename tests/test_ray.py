@@ -1,4 +1,3 @@
-import os
 import shutil
 import socket
 from contextlib import suppress
@@ -61,8 +60,7 @@ def test_a_killed_worker_loses_and_doubles_no_row(run, cluster, model, colours, 
 
     command = "classify", *sources, *settings, "--ray", cluster[0], "--shard-size", 80, "-o", "out.csv"
     with started(*command) as process:
-        wait_for(lambda: os.path.exists("out.csv.partial") and os.path.getsize("out.csv.partial"), 90)
-        wait_for(busy_worker).kill()
+        wait_for(busy_worker, 90).kill()
         finish(process, 1)
     expected = [row | {"source": row["source"].replace("/0/", f"/{n}/")} for n in range(30) for row in first]
     *rows, bad = read_rows(Path("out.csv").read_text())

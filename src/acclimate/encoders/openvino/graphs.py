@@ -29,7 +29,8 @@ def trace(checkpoint: Checkpoint) -> Any:
     image = checkpoint.preprocessing.size, checkpoint.preprocessing.size, 3
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         example = torch.zeros(2, *image, dtype=torch.uint8)
-        return ov.convert_model(tower, example_input=example, input=(ov.PartialShape([-1, *image]), ov.Type.u8))
+        program = torch.export.export(tower, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+        return ov.convert_model(program, input=(ov.PartialShape([-1, *image]), ov.Type.u8))
 
 
 def compile_graph(model: Any, precision: str, threads: int) -> Any:
