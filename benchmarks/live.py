@@ -42,8 +42,9 @@ class Live(Harness):
         print("| Clip | Frames/s | Dropped | Encoded | Median age | 99th percentile |")
         runs = [(clip, []) for clip in self.clips]
         runs += [(self.clips[0], ["--every-frame"]), (self.clips[-1], ["--teacher", "ViT-B-16-SigLIP"])]
-        for clip, extra in runs:
-            state = self.work / f"{clip.stem}{len(extra)}.safetensors"
+        runs += [(self.clips[-1], ["--framing", "centre"])]
+        for number, (clip, extra) in enumerate(runs):
+            state = self.work / f"{number}.safetensors"
             with (
                 rtsp_camera(clip, free_port(), self.work) as address,
                 started("watch", address, *self.runtime, *SCENES, "--state", state, *extra) as process,
